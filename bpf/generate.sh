@@ -1,0 +1,23 @@
+#!/bin/sh
+# Compiles the programs into internal/sensor/bpf. The compiler is pinned so that the result is reproducible.
+set -eu
+cd "$(dirname "$0")"
+
+compile() {
+	name=$1 source=$2
+	shift 2
+	bpf2go -cc clang-19 -strip llvm-strip-19 -target amd64,arm64 -tags linux -no-global-types \
+		-go-package bpf -output-dir ../internal/sensor/bpf "$@" "$name" "$source" \
+		-- -Wall -Werror -mcpu=v2 -I"/usr/include/$(uname -m)-linux-gnu"
+}
+
+# All record types are generated once, from the object that has no programs.
+compile Shared shared.c $(sed -nE 's/^(struct|enum) ([a-z_]+) \{/-type \2/p' records.h)
+# Their names need no object's prefix: SharedKindKIND_FORK becomes KIND_FORK, SharedHeader becomes Header.
+sed -i -E '1,/^\/\/ Names of all/{s/Shared[A-Za-z]*[a-z]([A-Z]+_[A-Z_]+)/\1/;s/Shared([A-Z])/\1/g}' ../internal/sensor/bpf/shared_*.go
+gofmt -w ../internal/sensor/bpf
+compile Process process.c
+compile Syscall syscall.c
+compile Cuda cuda.c
+compile Inode inode.c
+compile Egress egress.c

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause)
+// Copies a module image while the loader is being called, since the caller may free it on return.
+// The lengths worked out here only decide how much to copy; user space measures what it hashes.
+#pragma once
+
+#include "shared.h"
+
+#define PAGE_SIZE 4096
+#define MAX_COPY (4 << 20)
+
+#define WRAPPER_MAGIC 0x466243b1
+#define FATBIN_MAGIC 0xba55ed50
+#define ELF_MAGIC 0x464c457f
+
+// Set where the programs load as sleepable.
+const volatile bool may_fault;
+
+union image_head {
+	__u32 magic;
+	struct {
+		__u32 magic, version;
+		__u64 fatbin;
+	} wrapper;
+	struct {
+		__u32 magic;
+		__u16 version, header_size;
+		__u64 body_size;
+	} fatbin;
+	struct {
+		__u8 before[32];
+		__u64 phoff, shoff;
+		__u32 flags;
+		__u16 ehsize, phentsize, phnum, shentsize, shnum, shstrndx;
+	} elf;
+};
+
+// Brings in a file page that nobody has touched yet. Never call it while holding ring space:
+// a tenant could make the fault last, and the reader would wait behind it.
+static __always_inline void fault_in(__u64 address)
+{
+	char byte;
+	if (may_fault)
+		bpf_copy_from_user(&byte, 1, (void *)address);
+}
+
+static __always_inline void read_head(union image_head *head, __u64 address)
+{
+	fault_in(address);
+	fault_in(address + sizeof(*head) - 1);
+	// A short head may end where its mapping does.
+	if (bpf_probe_read_user(head, sizeof(*head), (void *)address))
+		bpf_probe_read_user(head, sizeof(head->fatbin), (void *)address);
+}
+
+// Returns 0 for text, which ends at its NUL.
+static __always_inline __u64 binary_length(union image_head *head)
+{
+	if (head->magic == FATBIN_MAGIC)
+		return head->fatbin.header_size + head->fatbin.body_size;
+	if (head->magic != ELF_MAGIC)
+		return 0;
+	__u64 segments_end = head->elf.phoff + (__u64)head->elf.phnum * head->elf.phentsize;
+	__u64 sections_end = head->elf.shoff + (__u64)head->elf.shnum * head->elf.shentsize;
+	return segments_end > sections_end ? segments_end : sections_end;
+}
+
+// Sends up to one chunk, and returns whether more may follow. It is a global function so that the
+// verifier checks it once, not once a chunk.
+__noinline int send_chunk(__u64 address, __u64 offset, __u64 length, __u64 time)
+{
+	__u64 last = length - 1; // wraps for text, whose end is not known
+	for (__u64 i = 0, at = offset; i <= CHUNK_SIZE / PAGE_SIZE; i++, at += PAGE_SIZE)
+		fault_in(address + (at < last ? at : last));
+	struct chunk_record *chunk = bpf_ringbuf_reserve(&images, sizeof(*chunk), 0);
+	if (!chunk)
+		return false; // not a loss: user space reads the process instead
+	begin_record(&chunk->header, KIND_MODULE_CHUNK);
+	chunk->header.time = time;
+	chunk->offset = offset;
+	bool more;
+	long len;
+	if (length) {
+		__u64 rest = length - offset;
+		more = rest > CHUNK_SIZE;
+		barrier_var(rest);
+		if (rest > CHUNK_SIZE)
+			rest = CHUNK_SIZE;
+		len = bpf_probe_read_user(chunk->data, rest, (void *)(address + offset)) ?: rest;
+	} else {
+		len = bpf_probe_read_user_str(chunk->data, CHUNK_SIZE + 1, (void *)(address + offset));
+		more = len > CHUNK_SIZE;
+	}
+	chunk->len = len < 0 ? 0 : len > CHUNK_SIZE ? CHUNK_SIZE : len;
+	bpf_ringbuf_submit(chunk, 0);
+	return more && len > 0;
+}
+
+static __always_inline void report_image(struct header *header, __u64 address)
+{
+	union image_head head = {};
+	read_head(&head, address);
+	if (head.magic == WRAPPER_MAGIC) {
+		address = head.wrapper.fatbin;
+		read_head(&head, address);
+	}
+	__u64 length = binary_length(&head);
+	// Of a larger image only the start and some samples are taken, to check a later read against.
+	for (__u64 offset = 0; offset < MAX_COPY; offset += CHUNK_SIZE)
+		if (!send_chunk(address, offset, length, header->time) || length > MAX_COPY)
+			break;
+	__u64 stride = length > SAMPLE_SIZE ? (length - SAMPLE_SIZE) / (SAMPLE_COUNT - 1) : 0;
+	for (int i = 0; i < SAMPLE_COUNT; i++)
+		fault_in(address + i * stride);
+
+	struct image_record *record = bpf_ringbuf_reserve(&calls, sizeof(*record), 0);
+	if (!record) {
+		count_loss(SOURCE_CUDA);
+		return;
+	}
+	record->header = *header;
+	record->address = address;
+	record->sample_stride = stride;
+	// A sample that cannot be read is left as zeros, which user space does not compare.
+	for (int i = 0; i < SAMPLE_COUNT; i++)
+		bpf_probe_read_user(record->samples[i], SAMPLE_SIZE, (void *)(address + i * stride));
+	bpf_ringbuf_submit(record, 0);
+}

@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause)
+// Decides which processes are watched, and reports their forks, execs and exits.
+#include "shared.h"
+
+#include "paths.h"
+
+#define SIGNAL_GROUP_EXIT 0x4
+
+// The cgroup beneath which processes are watched, or 0 for all.
+const volatile __u64 scope;
+const volatile __u32 agent_pid;
+
+// The kernel never re-enters a program on one CPU, but one program may interrupt another.
+enum slot {
+	SLOT_FORK,
+	SLOT_EXEC,
+	SLOT_MOVE,
+	SLOT_WALK,
+	SLOT_COUNT,
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, SLOT_COUNT);
+	__type(key, enum slot);
+	__type(value, struct process_buffer);
+} buffers SEC(".maps");
+
+static __always_inline struct cgroup *cgroup_of(struct task_struct *task)
+{
+	return BPF_CORE_READ(task, cgroups, dfl_cgrp);
+}
+
+static __always_inline bool in_scope(struct task_struct *task)
+{
+	if (!scope)
+		return true;
+	struct cgroup *cgroup = cgroup_of(task);
+	for (int i = 0; i < MAX_DEPTH && cgroup; i++) {
+		if (BPF_CORE_READ(cgroup, kn, id) == scope)
+			return true;
+		cgroup = parent_cgroup(cgroup);
+	}
+	return false;
+}
+
+static __always_inline struct process *watch(struct task_struct *task, struct process *process)
+{
+	__u32 pid = task->tgid;
+	process->start = BPF_CORE_READ(task, group_leader, start_boottime);
+	if (bpf_map_update_elem(&processes, &pid, process, BPF_ANY))
+		count_loss(SOURCE_PROCESS);
+	return bpf_map_lookup_elem(&processes, &pid);
+}
+
+// Returns the task's process, which starts being watched now if it is in scope.
+static __always_inline struct process *adopt(struct task_struct *task)
+{
+	__u32 pid = task->tgid;
+	struct process *process = bpf_map_lookup_elem(&processes, &pid);
+	if (process)
+		return process;
+	bool is_kernel_thread_or_dying = !BPF_CORE_READ(task, mm) || !BPF_CORE_READ(task, signal, live.counter);
+	if (pid == agent_pid || is_kernel_thread_or_dying || !in_scope(task))
+		return NULL;
+	struct process fresh = {};
+	return watch(task, &fresh);
+}
+
+static __always_inline struct process_buffer *describe(enum slot slot, enum kind kind, struct task_struct *task,
+						       struct task_struct *parent, struct process *process)
+{
+	struct process_buffer *buffer = bpf_map_lookup_elem(&buffers, &slot);
+	if (!buffer)
+		return NULL;
+	buffer->used = 0;
+	struct process_record *record = &buffer->record;
+	__builtin_memset(record, 0, sizeof(*record));
+	record->header.kind = kind;
+	record->header.time = bpf_ktime_get_boot_ns();
+	record->header.who.start = process->start;
+	record->header.who.cgroup = BPF_CORE_READ(cgroup_of(task), kn, id);
+	record->header.who.pid = task->tgid;
+	record->header.who.uid = BPF_CORE_READ(task, cred, uid.val);
+	record->parent_pid = BPF_CORE_READ(parent, tgid);
+	record->parent_start = BPF_CORE_READ(parent, group_leader, start_boottime);
+	record->role = process->role;
+	return buffer;
+}
+
+static __always_inline void append_cgroup_and_executable(struct process_buffer *buffer, struct task_struct *task)
+{
+	struct fs_struct *fs = BPF_CORE_READ(task, fs);
+	struct file *executable = BPF_CORE_READ(task, mm, exe_file);
+	buffer->record.cgroup_len = append_cgroup(buffer, cgroup_of(task));
+	buffer->record.executable_len = append_path(buffer, &executable->f_path, &fs->root);
+}
+
+// Runs before the child is first scheduled, so the child does nothing unseen.
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
+{
+	if (child->pid != child->tgid || !BPF_CORE_READ(child, mm))
+		return 0;
+	__u32 parent_pid = parent->tgid;
+	struct process *inherited = bpf_map_lookup_elem(&processes, &parent_pid);
+	struct process fresh = {};
+	if (inherited) {
+		fresh.role = inherited->role;
+		fresh.runtime_root = inherited->runtime_root;
+		fresh.runtime_mounts = inherited->runtime_mounts;
+	} else if (!in_scope(child)) {
+		return 0;
+	}
+	struct process *process = watch(child, &fresh);
+	if (!process)
+		return 0;
+	struct process_buffer *buffer = describe(SLOT_FORK, KIND_FORK, child, parent, process);
+	if (!buffer)
+		return 0;
+	// Otherwise user space knows both from the parent.
+	if (!inherited || cgroup_of(child) != cgroup_of(parent))
+		append_cgroup_and_executable(buffer, child);
+	send(&lifecycle, SOURCE_PROCESS, &buffer->record, record_size(buffer));
+	return 0;
+}
+
+static __always_inline bool is_oci_runtime(struct task_struct *task)
+{
+	char name[8] = {};
+	bpf_probe_read_kernel_str(name, sizeof(name), BPF_CORE_READ(task, mm, exe_file, f_path.dentry, d_name.name));
+	return EQUALS(name, "runc") || EQUALS(name, "crun");
+}
+
+// Runtimes re-execute a sealed copy of themselves through a file descriptor.
+static __always_inline bool is_reexec(struct linux_binprm *binprm)
+{
+	char path[16] = {};
+	bpf_probe_read_kernel_str(path, sizeof(path), BPF_CORE_READ(binprm, filename));
+	return HAS_PREFIX(path, "/proc/self/") || HAS_PREFIX(path, "/dev/fd/");
+}
+
+// What a runtime executes under its own root is a hook; under another root, the workload.
+static __always_inline enum role role_after_exec(struct process *process, struct task_struct *task,
+						 struct linux_binprm *binprm)
+{
+	__u64 root = (__u64)BPF_CORE_READ(task, fs, root.dentry);
+	if (process->role == ROLE_NONE && is_oci_runtime(task)) {
+		process->runtime_root = root;
+		process->runtime_mounts = (__u64)BPF_CORE_READ(task, nsproxy, mnt_ns);
+		return ROLE_RUNTIME;
+	}
+	if (process->role != ROLE_RUNTIME)
+		return process->role;
+	if (root != process->runtime_root)
+		return ROLE_CONTAINER;
+	return is_reexec(binprm) || is_oci_runtime(task) ? ROLE_RUNTIME : ROLE_HOOK;
+}
+
+SEC("tp_btf/sched_process_exec")
+int BPF_PROG(on_exec, struct task_struct *task, int old_pid, struct linux_binprm *binprm)
+{
+	struct process *process = adopt(task);
+	if (!process)
+		return 0;
+	enum role before = process->role;
+	process->role = role_after_exec(process, task, binprm);
+	process->primary_contexts = 0;
+	process->semaphore_pool = 0;
+
+	struct process_buffer *buffer = describe(SLOT_EXEC, KIND_EXEC, task, BPF_CORE_READ(task, real_parent), process);
+	if (!buffer)
+		return 0;
+	struct process_record *record = &buffer->record;
+	record->role_is_new = process->role != before;
+	record->in_runtime_mounts = process->runtime_mounts == (__u64)BPF_CORE_READ(task, nsproxy, mnt_ns);
+	append_cgroup_and_executable(buffer, task);
+	if (process->role == ROLE_RUNTIME) {
+		struct fs_struct *fs = BPF_CORE_READ(task, fs);
+		record->cwd_len = append_path(buffer, &fs->pwd, &fs->root);
+	}
+	record->args_len = append_args(buffer, BPF_CORE_READ(task, mm));
+	send(&lifecycle, SOURCE_PROCESS, record, record_size(buffer));
+	return 0;
+}
+
+// Runs for every thread, after do_exit() has taken it out of signal->live.
+SEC("tp_btf/sched_process_exit")
+int BPF_PROG(on_exit, struct task_struct *task)
+{
+	struct signal_struct *signal = BPF_CORE_READ(task, signal);
+	if (BPF_CORE_READ(signal, live.counter))
+		return 0;
+	struct exit_record record;
+	__builtin_memset(&record, 0, sizeof(record));
+	// Two last threads can both get here; only one deletes.
+	if (!begin_record(&record.header, KIND_EXIT) || bpf_map_delete_elem(&processes, &record.header.who.pid))
+		return 0;
+	bool whole_group = BPF_CORE_READ(signal, flags) & SIGNAL_GROUP_EXIT;
+	record.wait_status = whole_group ? BPF_CORE_READ(signal, group_exit_code) : BPF_CORE_READ(task, exit_code);
+	send(&lifecycle, SOURCE_PROCESS, &record, sizeof(record));
+	return 0;
+}
+
+static __always_inline struct process_buffer *describe_found(enum slot slot, struct task_struct *task)
+{
+	struct process *process = adopt(task);
+	if (!process)
+		return NULL;
+	struct process_buffer *buffer = describe(slot, KIND_FOUND, task, BPF_CORE_READ(task, real_parent), process);
+	if (buffer)
+		append_cgroup_and_executable(buffer, task);
+	return buffer;
+}
+
+// Runs after the move. It also fires for v1 hierarchies, which are not ours to follow.
+SEC("tp_btf/cgroup_attach_task")
+int BPF_PROG(on_move, struct cgroup *destination, const char *path, struct task_struct *task)
+{
+	if (destination != cgroup_of(task))
+		return 0;
+	struct process_buffer *buffer = describe_found(SLOT_MOVE, task);
+	if (buffer)
+		send(&lifecycle, SOURCE_PROCESS, &buffer->record, record_size(buffer));
+	return 0;
+}
+
+// Takes in the processes that are older than the agent.
+SEC("iter/task")
+int walk_tasks(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+	if (!task)
+		return 0;
+	// A process lives on in its other threads when its first has ended.
+	if (task->pid != task->tgid && BPF_CORE_READ(task, group_leader, mm))
+		return 0;
+	struct process_buffer *buffer = describe_found(SLOT_WALK, task);
+	if (buffer)
+		bpf_seq_write(ctx->meta->seq, &buffer->record, record_size(buffer));
+	return 0;
+}

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause)
+// The shared maps on their own. The other objects are loaded against these.
+#include "shared.h"
+
+// A type reaches the object's BTF, and so the generated Go, only if a variable refers to it.
+const struct process_record *process_record_type;
+const struct exit_record *exit_record_type;
+const struct context_record *context_record_type;
+const struct chunk_record *chunk_record_type;
+const struct image_record *image_record_type;
+const struct module_file_record *module_file_record_type;
+const struct total_key *total_key_type;
+const struct total *total_type;

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause)
+// The maps that all sensors share, and the helpers that use them.
+#pragma once
+
+#include "records.h"
+
+char LICENSE[] SEC("license") = "Dual BSD/GPL";
+
+struct process {
+	__u64 start;
+	__u64 runtime_root;   // the OCI runtime's root dentry
+	__u64 runtime_mounts; // and its mount namespace
+	__u64 semaphore_pool;
+	__u32 primary_contexts; // a bit per device already reported
+	enum role role;
+};
+
+// Every watched process, by PID. A process that is absent is out of scope.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 65536);
+	__type(key, __u32);
+	__type(value, struct process);
+} processes SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, SOURCE_COUNT);
+	__type(key, enum source);
+	__type(value, __u64);
+} losses SEC(".maps");
+
+#define RING(name, bytes)                           \
+	struct {                                    \
+		__uint(type, BPF_MAP_TYPE_RINGBUF); \
+		__uint(max_entries, bytes);         \
+	} name SEC(".maps")
+
+// Separate rings, so that a flood of calls or images cannot push out process records.
+RING(lifecycle, 2 << 20);
+RING(images, 8 << 20);
+RING(calls, 2 << 20);
+
+struct totals {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 8192);
+	__uint(key_size, sizeof(struct total_key));
+	__uint(value_size, sizeof(struct total));
+};
+
+// Each sensor's current table of totals. User space swaps in an empty one, and the kernel lets
+// that update return only when no program still uses the old table, so no call is missed.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__uint(max_entries, SOURCE_COUNT);
+	__type(key, __u32);
+	__array(values, struct totals);
+} totals SEC(".maps");
+
+static __always_inline void count_loss(enum source source)
+{
+	__u64 *lost = bpf_map_lookup_elem(&losses, &source);
+	if (lost)
+		__sync_fetch_and_add(lost, 1);
+}
+
+static __always_inline void send(void *ring, enum source source, void *record, __u64 size)
+{
+	if (bpf_ringbuf_output(ring, record, size, 0))
+		count_loss(source);
+}
+
+// Returns the calling process if it is watched, and then fills in its identity.
+static __always_inline struct process *identify_caller(struct identity *who)
+{
+	__u32 pid = bpf_get_current_pid_tgid() >> 32;
+	struct process *process = bpf_map_lookup_elem(&processes, &pid);
+	if (!process)
+		return NULL;
+	who->start = process->start;
+	who->cgroup = bpf_get_current_cgroup_id();
+	who->pid = pid;
+	who->uid = bpf_get_current_uid_gid();
+	return process;
+}
+
+static __always_inline struct process *begin_record(struct header *header, enum kind kind)
+{
+	header->kind = kind;
+	header->thread = bpf_get_current_pid_tgid();
+	header->time = bpf_ktime_get_boot_ns();
+	return identify_caller(&header->who);
+}
+
+static __always_inline void add_to_total(enum source source, struct total_key *key, __u64 bytes)
+{
+	void *table = bpf_map_lookup_elem(&totals, &source);
+	if (!table)
+		return;
+	__u64 now = bpf_ktime_get_boot_ns();
+	struct total *total = bpf_map_lookup_elem(table, key);
+	if (!total) {
+		struct total empty = {.first = now};
+		bpf_map_update_elem(table, key, &empty, BPF_NOEXIST);
+		total = bpf_map_lookup_elem(table, key);
+	}
+	if (!total) {
+		count_loss(source);
+		return;
+	}
+	__sync_fetch_and_add(&total->count, 1);
+	__sync_fetch_and_add(&total->bytes, bytes);
+	total->last = now;
+}
+
+// Compares with a string literal. With its NUL it tests equality, without it a prefix.
+#define EQUALS(text, literal) same_bytes(text, literal, sizeof(literal))
+#define HAS_PREFIX(text, literal) same_bytes(text, literal, sizeof(literal) - 1)
+
+static __always_inline bool same_bytes(const char *text, const char *literal, int len)
+{
+#pragma unroll
+	for (int i = 0; i < len; i++)
+		if (text[i] != literal[i])
+			return false;
+	return true;
+}

@@ -1,0 +1,27 @@
+# Watches this machine and prints detections. It needs no backend and opens no port.
+receivers:
+  gpumemory: &scope
+    cgroup: ${env:GPUSEC_CGROUP:-}
+  gpucontext: *scope
+  gpucontainer: *scope
+  gpuhost: *scope
+
+processors:
+  gpucorrelation:
+    policy: ${env:GPUSEC_POLICY:-}
+
+exporters:
+  gputimeline:
+
+service:
+  telemetry:
+    logs:
+      level: error # gputimeline says how the sensors are
+      disable_stacktrace: true
+    metrics:
+      level: none
+  pipelines:
+    logs:
+      receivers: [gpumemory, gpucontext, gpucontainer, gpuhost]
+      processors: [gpucorrelation]
+      exporters: [gputimeline]

@@ -1,0 +1,6 @@
+type: gputimeline
+
+status:
+  class: exporter
+  stability:
+    alpha: [logs]

@@ -1,0 +1,149 @@
+// Package event is the vocabulary of the distribution: the events, their attributes, and the only
+// code that maps them to and from pdata. docs/events.md is its reference.
+package event
+
+// SchemaVersion is written on every resource. Readers refuse records of a later version.
+const SchemaVersion = 1
+
+// ServiceName is the service.name of every resource.
+const ServiceName = "otelcol-gpusec"
+
+// Name is a log record's EventName.
+type Name string
+
+// The events.
+const (
+	NameAlloc          Name = "gpusec.memory.alloc"
+	NameMap            Name = "gpusec.memory.map"
+	NameMigrate        Name = "gpusec.memory.migrate"
+	NameCopy           Name = "gpusec.memory.copy"
+	NameContextCreate  Name = "gpusec.context.create"
+	NameModuleLoad     Name = "gpusec.module.load"
+	NameContainerStart Name = "gpusec.container.start"
+	NameContainerStop  Name = "gpusec.container.stop"
+	NameHookExec       Name = "gpusec.hook.exec"
+	NameExec           Name = "gpusec.process.exec"
+	NameExit           Name = "gpusec.process.exit"
+	NameEgress         Name = "gpusec.network.egress"
+	NameSensorStatus   Name = "gpusec.sensor.status"
+	NameDetection      Name = "gpusec.detection"
+)
+
+// Layer says which part of the node an event comes from.
+type Layer string
+
+// The layers.
+const (
+	LayerMemory    Layer = "memory"
+	LayerContext   Layer = "context"
+	LayerContainer Layer = "container"
+	LayerHost      Layer = "host"
+	LayerSensor    Layer = "sensor"
+	LayerDetection Layer = "detection"
+)
+
+var layers = map[Name]Layer{
+	NameAlloc:          LayerMemory,
+	NameMap:            LayerMemory,
+	NameMigrate:        LayerMemory,
+	NameCopy:           LayerMemory,
+	NameContextCreate:  LayerContext,
+	NameModuleLoad:     LayerContext,
+	NameContainerStart: LayerContainer,
+	NameContainerStop:  LayerContainer,
+	NameHookExec:       LayerContainer,
+	NameExec:           LayerContainer,
+	NameExit:           LayerContainer,
+	NameEgress:         LayerHost,
+	NameSensorStatus:   LayerSensor,
+	NameDetection:      LayerDetection,
+}
+
+// Layer returns the event's layer, or "" for a name outside the vocabulary.
+func (n Name) Layer() Layer { return layers[n] }
+
+// IsEvidence reports whether rules can use the event. Detections never are evidence.
+func (n Name) IsEvidence() bool {
+	layer := n.Layer()
+	return layer != "" && layer != LayerDetection && layer != LayerSensor
+}
+
+// Resource attributes.
+const (
+	keyServiceName   = "service.name"
+	keySchemaVersion = "gpusec.schema.version"
+	keyHostName      = "host.name"
+	keyHostID        = "host.id"
+	keyBootID        = "gpusec.boot.id"
+	keyClusterName   = "k8s.cluster.name"
+	keyNodeName      = "k8s.node.name"
+	keyWorkloadKey   = "gpusec.workload.key"
+	keyContainerID   = "container.id"
+	keyContainerName = "container.name"
+	keyImageName     = "container.image.name"
+	keyImageTags     = "container.image.tags"
+	keyPodUID        = "k8s.pod.uid"
+	keyPodName       = "k8s.pod.name"
+	keyNamespace     = "k8s.namespace.name"
+	keyPodContainer  = "k8s.container.name"
+	keySlurmJob      = "gpusec.slurm.job.id"
+	keySlurmAccount  = "gpusec.slurm.account"
+)
+
+// Record attributes.
+const (
+	keyEventName       = "otel.event.name"
+	keyLayer           = "gpusec.layer"
+	keyUID             = "log.record.uid"
+	keyUptime          = "gpusec.uptime"
+	keyPID             = "process.pid"
+	keyProcessKey      = "gpusec.process.key"
+	keyParentPID       = "process.parent_pid"
+	keyExecutable      = "process.executable.path"
+	keyUserID          = "process.user.id"
+	keyArgs            = "process.command_args"
+	keyExitCode        = "process.exit.code"
+	keyCount           = "gpusec.count"
+	keyBytes           = "gpusec.bytes"
+	keyDuration        = "gpusec.duration"
+	keyMemoryKind      = "gpusec.memory.kind"
+	keyDirection       = "gpusec.memory.direction"
+	keyCause           = "gpusec.memory.cause"
+	keyContextSource   = "gpusec.context.source"
+	keyContextDevice   = "gpusec.context.device"
+	keyModuleHash      = "gpusec.module.hash"
+	keyModuleFormat    = "gpusec.module.format"
+	keyModuleSize      = "gpusec.module.size"
+	keyHashSource      = "gpusec.module.hash_source"
+	keyUnhashedReason  = "gpusec.module.unhashed_reason"
+	keyFilePath        = "file.path"
+	keyHookStage       = "gpusec.hook.stage"
+	keyPeerAddress     = "network.peer.address"
+	keyPeerPort        = "network.peer.port"
+	keyTransport       = "network.transport"
+	keyPeerName        = "gpusec.network.peer.name"
+	keyNamesUnwatched  = "gpusec.network.names_unwatched"
+	keyOutbound        = "gpusec.network.outbound"
+	keySensorName      = "gpusec.sensor.name"
+	keySensorState     = "gpusec.sensor.state"
+	keySensorMethod    = "gpusec.sensor.method"
+	keySensorDetail    = "gpusec.sensor.detail"
+	keySensorLost      = "gpusec.sensor.lost"
+	keyBaselineStatus  = "gpusec.baseline.status"
+	keyBaselineRole    = "gpusec.baseline.role"
+	keyMaxContexts     = "gpusec.baseline.max_contexts"
+	keyRule            = "security_rule.name"
+	keyDetectionID     = "gpusec.detection.id"
+	keySeverity        = "gpusec.detection.severity"
+	keyConfidence      = "gpusec.detection.confidence"
+	keyLayers          = "gpusec.detection.layers"
+	keyJoinedBy        = "gpusec.detection.joined_by"
+	keyRevision        = "gpusec.detection.revision"
+	keyPolicyHash      = "gpusec.detection.policy_hash"
+	keyAttack          = "gpusec.detection.attack"
+	keyAtlas           = "gpusec.detection.atlas"
+	keyAdvice          = "gpusec.detection.advice"
+	keyEvidence        = "gpusec.detection.evidence"
+	keyEvidenceStep    = "gpusec.evidence.step"
+	keyEvidenceSummary = "gpusec.evidence.summary"
+)

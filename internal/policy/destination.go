@@ -1,0 +1,65 @@
+package policy
+
+import (
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/otelcol-gpusec/otelcol-gpusec/internal/event"
+)
+
+// destination is one item of an egress list: a network or a name, on one port or any.
+type destination struct {
+	network netip.Prefix
+	name    glob
+	port    uint16
+}
+
+// A name's last label is not a number, which keeps a mistyped address from passing for a name.
+var hostName = regexp.MustCompile(`^([a-z0-9*_-]+\.)*[a-z][a-z0-9*-]*$`)
+
+func parseDestinations(items []scalar) ([]destination, error) {
+	if items == nil {
+		return nil, nil
+	}
+	destinations := make([]destination, len(items))
+	for i, item := range items {
+		d := &destinations[i]
+		host := strings.ToLower(item.Text)
+		if before, port, err := net.SplitHostPort(host); err == nil {
+			number, err := strconv.ParseUint(port, 10, 16)
+			if err != nil || number == 0 {
+				return nil, item.Errorf("egress %q: the port must be a number from 1 to 65535", item.Text)
+			}
+			host, d.port = before, uint16(number)
+		}
+		if address, err := netip.ParseAddr(host); err == nil {
+			address = address.Unmap()
+			d.network = netip.PrefixFrom(address, address.BitLen())
+		} else if network, err := netip.ParsePrefix(host); err == nil {
+			d.network = network
+		} else if host = strings.TrimSuffix(host, "."); hostName.MatchString(host) {
+			d.name = newGlob(host)
+		} else {
+			return nil, item.Errorf("egress %q is not an address, a network or a host name, with an optional port", item.Text)
+		}
+	}
+	return destinations, nil
+}
+
+func judgePeer(allowed []destination, peer event.Peer) event.BaselineStatus {
+	status := event.StatusUndeclared
+	name := strings.TrimSuffix(strings.ToLower(peer.Name), ".")
+	for _, d := range allowed {
+		switch {
+		case d.port != 0 && d.port != peer.Port:
+		case d.network.Contains(peer.Address), d.name != nil && d.name.fits(name):
+			return event.StatusDeclared
+		case d.name != nil && peer.NamesUnwatched:
+			status = event.StatusUnknown
+		}
+	}
+	return status
+}

@@ -1,0 +1,59 @@
+// Package safefile opens files whose path or content a tenant may control.
+package safefile
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// OpenInRoot opens a regular file of at most maxSize bytes. Neither ".." nor a symlink leads
+// outside root, and a FIFO or device is refused without being opened.
+func OpenInRoot(root, path string, maxSize int64) (*os.File, error) {
+	dir, err := os.OpenFile(root, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
+	fd, err := unix.Openat2(int(dir.Fd()), path, &how)
+	// The kernel gives up on ".." whenever a rename or mount happens anywhere meanwhile.
+	for try := 0; errors.Is(err, unix.EAGAIN) && try < 16; try++ {
+		fd, err = unix.Openat2(int(dir.Fd()), path, &how)
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return reopen(os.NewFile(uintptr(fd), path), maxSize)
+}
+
+// Open is OpenInRoot for a path that the kernel made, such as a link in /proc.
+func Open(path string, maxSize int64) (*os.File, error) {
+	handle, err := os.OpenFile(path, unix.O_PATH, 0)
+	if err != nil {
+		return nil, err
+	}
+	return reopen(handle, maxSize)
+}
+
+// Path names an open file, even one that is deleted or in another mount namespace.
+func Path(file *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(file.Fd())) }
+
+func reopen(handle *os.File, maxSize int64) (*os.File, error) {
+	defer handle.Close()
+	info, err := handle.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular():
+		return nil, fmt.Errorf("%s is not a regular file", handle.Name())
+	case info.Size() > maxSize:
+		return nil, fmt.Errorf("%s is larger than the limit of %d bytes", handle.Name(), maxSize)
+	}
+	// Without O_NONBLOCK, the owner's lease on the file would make us wait.
+	return os.OpenFile(Path(handle), os.O_RDONLY|unix.O_NONBLOCK, 0)
+}

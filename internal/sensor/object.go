@@ -1,0 +1,86 @@
+package sensor
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/link"
+)
+
+// Object is a loaded BPF object and its attachments.
+type Object struct {
+	*ebpf.Collection
+	links []link.Link
+}
+
+// Option changes an object before it is loaded.
+type Option func(*ebpf.CollectionSpec) error
+
+// Set gives one of the object's constants its value.
+func Set[T bool | uint32 | uint64](name string, value T) Option {
+	return func(spec *ebpf.CollectionSpec) error { return spec.Variables[name].Set(value) }
+}
+
+// Without leaves out programs that this kernel may not be able to load.
+func Without(names ...string) Option {
+	return func(spec *ebpf.CollectionSpec) error {
+		maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return slices.Contains(names, name) })
+		return nil
+	}
+}
+
+func (c *core) load(read func() (*ebpf.CollectionSpec, error), options ...Option) (*Object, error) {
+	spec, err := read()
+	if err != nil {
+		return nil, err
+	}
+	for _, option := range options {
+		if err := option(spec); err != nil {
+			return nil, err
+		}
+	}
+	shared := maps.Clone(c.shared.Maps)
+	maps.DeleteFunc(shared, func(name string, _ *ebpf.Map) bool { return name[0] == '.' || spec.Maps[name] == nil })
+	if c.types == nil {
+		c.types = btf.NewCache()
+	}
+	collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: shared, Cache: c.types})
+	if err != nil {
+		return nil, err
+	}
+	return &Object{Collection: collection}, nil
+}
+
+// AttachTracepoint attaches a tp_btf program until the object is closed.
+func (o *Object) AttachTracepoint(program string) error {
+	attached, err := link.AttachTracing(link.TracingOptions{Program: o.Programs[program]})
+	return o.keep(program, attached, err)
+}
+
+// AttachCgroup attaches a cgroup program, beside any others, until the object is closed.
+func (o *Object) AttachCgroup(program, dir string, point ebpf.AttachType) error {
+	attached, err := link.AttachCgroup(link.CgroupOptions{Path: dir, Attach: point, Program: o.Programs[program]})
+	return o.keep(program, attached, err)
+}
+
+func (o *Object) keep(program string, attached link.Link, err error) error {
+	if err != nil {
+		return fmt.Errorf("attach %s: %w", program, err)
+	}
+	o.links = append(o.links, attached)
+	return nil
+}
+
+// Close detaches and unloads the object, which may be nil.
+func (o *Object) Close() {
+	if o == nil {
+		return
+	}
+	for _, attached := range o.links {
+		_ = attached.Close()
+	}
+	o.Collection.Close()
+}

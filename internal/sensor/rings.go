@@ -1,0 +1,99 @@
+package sensor
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sys/unix"
+
+	"github.com/otelcol-gpusec/otelcol-gpusec/internal/sensor/bpf"
+)
+
+// ringOrder lists the rings so that a record may depend on those before it: a call on the exec
+// of its process, a module load on the chunks of its image.
+var ringOrder = []string{bpf.SharedMapLifecycle, bpf.SharedMapImages, bpf.SharedMapCalls}
+
+// gather is how long records pile up after a busy pass, so that a flood costs few wake-ups.
+const gather = 2 * time.Millisecond
+
+type ring struct {
+	*ringbuf.Reader
+	record ringbuf.Record
+}
+
+// rings reads all the rings from one goroutine.
+type rings struct {
+	readers []*ring
+	waitOn  []unix.PollFd // the rings, then stop
+	stop    int
+	done    sync.WaitGroup
+	handle  func(raw []byte)
+}
+
+func openRings(shared *ebpf.Collection, handle func(raw []byte)) (*rings, error) {
+	stop, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	r := &rings{stop: stop, handle: handle}
+	for _, name := range ringOrder {
+		reader, err := ringbuf.NewReader(shared.Maps[name])
+		if err != nil {
+			r.close()
+			return nil, err
+		}
+		reader.SetDeadline(time.Unix(1, 0)) // never block
+		r.readers = append(r.readers, &ring{Reader: reader})
+		r.waitOn = append(r.waitOn, unix.PollFd{Fd: int32(shared.Maps[name].FD()), Events: unix.POLLIN})
+	}
+	r.waitOn = append(r.waitOn, unix.PollFd{Fd: int32(stop), Events: unix.POLLIN})
+	return r, nil
+}
+
+// follow handles records, with mu held, until close.
+func (r *rings) follow(mu *sync.Mutex) {
+	r.done.Go(func() {
+		for {
+			_, _ = unix.Poll(r.waitOn, -1) // if interrupted, the pass finds nothing
+			if r.waitOn[len(r.readers)].Revents != 0 {
+				return
+			}
+			mu.Lock()
+			r.catchUp()
+			mu.Unlock()
+			time.Sleep(gather)
+		}
+	})
+}
+
+// catchUp handles every record that was written before the call.
+func (r *rings) catchUp() { r.drainFirst(len(r.readers)) }
+
+func (r *rings) drainFirst(count int) {
+	for i, ring := range r.readers[:count] {
+		// The budget ends the pass even if the kernel writes faster than we read.
+		for budget := ring.AvailableBytes(); budget > 0 && ring.AvailableBytes() > 0; {
+			if err := ring.ReadInto(&ring.record); errors.Is(err, os.ErrDeadlineExceeded) {
+				continue // left over from an earlier pass
+			} else if err != nil {
+				break
+			}
+			budget -= len(ring.record.RawSample)
+			r.drainFirst(i)
+			r.handle(ring.record.RawSample)
+		}
+	}
+}
+
+func (r *rings) close() {
+	_, _ = unix.Write(r.stop, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+	r.done.Wait()
+	_ = unix.Close(r.stop)
+	for _, ring := range r.readers {
+		_ = ring.Close()
+	}
+}

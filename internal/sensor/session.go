@@ -1,0 +1,223 @@
+package sensor
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/otelcol-gpusec/otelcol-gpusec/internal/event"
+	"github.com/otelcol-gpusec/otelcol-gpusec/internal/sensor/bpf"
+)
+
+const (
+	lossCheckInterval = time.Second
+	heartbeatInterval = time.Minute
+)
+
+// Sensor describes one sensor.
+type Sensor struct {
+	Name   string
+	Source bpf.Source
+	Method string
+	// Start loads the sensor and sets its state. If it fails, the sensor is off and says why.
+	Start func(*Session) error
+}
+
+// Session is a running sensor's access to what all sensors share. Handlers and the function given
+// to ReportTotals run one at a time, and only they may call Identify or use a Process.
+type Session struct {
+	core    *core
+	source  bpf.Source
+	emit    func(event.Event) bool
+	closers []func()
+	lost    atomic.Int64
+
+	statusMu sync.Mutex
+	status   event.SensorStatus
+	statusAt time.Duration
+}
+
+// Run starts a sensor. It fails only if no sensor can work in this scope.
+// emit must not block; an event that it does not take is counted as lost.
+func Run(scope Scope, sensor Sensor, emit func(event.Event) bool) (*Session, error) {
+	cores.Lock()
+	defer cores.Unlock()
+	c, err := coreFor(scope)
+	if err != nil {
+		return nil, err
+	}
+	if c.sessions[sensor.Source] != nil {
+		return nil, fmt.Errorf("the %s sensor already runs with this root_path and cgroup: "+
+			"list one receiver in several pipelines instead", sensor.Name)
+	}
+	s := &Session{core: c, source: sensor.Source, emit: emit}
+	s.status = event.SensorStatus{Sensor: sensor.Name, Method: sensor.Method}
+	c.locked(func() { c.sessions[s.source] = s })
+	if err := sensor.Start(s); err != nil {
+		s.unwind()
+		s.SetState(event.SensorOff, err.Error())
+	}
+	c.types = nil
+	s.Every(lossCheckInterval, s.reportLosses)
+	return s, nil
+}
+
+// Close stops the sensor, after emitting all that it has seen.
+func (s *Session) Close() {
+	cores.Lock()
+	defer cores.Unlock()
+	c := s.core
+	c.locked(c.rings.catchUp)
+	s.unwind()
+	s.reportLosses()
+	c.locked(func() { c.sessions[s.source] = nil })
+	c.release()
+}
+
+func (s *Session) unwind() {
+	for _, closer := range slices.Backward(s.closers) {
+		closer()
+	}
+	s.closers = nil
+}
+
+func (c *core) locked(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f()
+}
+
+// Scope returns what the session watches.
+func (s *Session) Scope() Scope { return s.core.scope }
+
+// OnClose runs f when the session ends, in reverse order like defer. Only Start may call it.
+func (s *Session) OnClose(f func()) { s.closers = append(s.closers, f) }
+
+// Every calls f on a goroutine of its own until the session ends.
+func (s *Session) Every(interval time.Duration, f func()) {
+	stop := make(chan struct{})
+	var done sync.WaitGroup
+	done.Go(func() {
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				f()
+			case <-stop:
+				return
+			}
+		}
+	})
+	s.OnClose(func() {
+		close(stop)
+		done.Wait()
+	})
+}
+
+// Load loads an object against the shared maps, until the session ends.
+func (s *Session) Load(read func() (*ebpf.CollectionSpec, error), options ...Option) (*Object, error) {
+	object, err := s.core.load(read, options...)
+	if err == nil {
+		s.OnClose(object.Close)
+	}
+	return object, err
+}
+
+// Syscalls returns the program on mmap and ioctl, which is attached once for all sensors.
+func (s *Session) Syscalls() (*Object, error) {
+	if s.core.syscalls != nil {
+		return s.core.syscalls, nil
+	}
+	object, err := s.core.load(bpf.LoadSyscall)
+	if err != nil {
+		return nil, err
+	}
+	if err := object.AttachTracepoint(bpf.SyscallProgOnSyscallExit); err != nil {
+		object.Close()
+		return nil, err
+	}
+	s.core.syscalls = object
+	return object, nil
+}
+
+// Handle receives the ring records of one kind. raw is valid only during the call.
+func (s *Session) Handle(kind bpf.Kind, handle func(raw []byte)) {
+	c := s.core
+	c.locked(func() { c.handlers[kind] = handle })
+	s.OnClose(func() { c.locked(func() { c.handlers[kind] = nil }) })
+}
+
+// HandleChanges receives every exec and exit.
+func (s *Session) HandleChanges(handle func(*Change)) {
+	c := s.core
+	c.locked(func() { c.table.observer = handle })
+	s.OnClose(func() { c.locked(func() { c.table.observer = nil }) })
+}
+
+// Running lists the watched processes, as they are now.
+func (s *Session) Running() []Process {
+	var running []Process
+	s.core.locked(func() {
+		s.core.rings.catchUp()
+		for _, process := range s.core.table.live.Values() {
+			running = append(running, *process)
+		}
+	})
+	return running
+}
+
+// Identify begins an event with who acted at that time on the boot clock.
+func (s *Session) Identify(who bpf.Identity, at uint64) (event.Event, *Process) {
+	return s.core.table.identify(who, time.Duration(at))
+}
+
+// Emit passes an event on. Any goroutine may call it.
+func (s *Session) Emit(e event.Event) {
+	if !s.emit(e) {
+		s.Lose(1)
+	}
+}
+
+// Lose counts events that were dropped outside the kernel. Any goroutine may call it.
+func (s *Session) Lose(count int) { s.lost.Add(int64(count)) }
+
+// SetState emits a status if the state or its detail changed. Any goroutine may call it.
+func (s *Session) SetState(state event.SensorState, detail string) {
+	s.statusMu.Lock()
+	defer s.statusMu.Unlock()
+	if s.status.State != state || s.status.Detail != detail {
+		s.status.State, s.status.Detail = state, detail
+		s.emitStatus(0)
+	}
+}
+
+func (s *Session) reportLosses() {
+	lost := s.lost.Swap(0)
+	c := s.core
+	c.locked(func() {
+		lost += c.takeLosses(s.source)
+		// Lost process records blind every sensor, so somebody has to report them.
+		if c.sessions[bpf.SOURCE_PROCESS] == nil {
+			lost += c.takeLosses(bpf.SOURCE_PROCESS)
+		}
+	})
+	s.statusMu.Lock()
+	defer s.statusMu.Unlock()
+	if lost > 0 || Uptime()-s.statusAt >= heartbeatInterval {
+		s.emitStatus(lost)
+	}
+}
+
+func (s *Session) emitStatus(lost int64) {
+	status := s.status
+	status.Lost = lost
+	s.statusAt = Uptime()
+	if !s.emit(event.Event{Uptime: s.statusAt, Detail: status}) {
+		s.lost.Add(lost)
+	}
+}

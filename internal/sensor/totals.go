@@ -1,0 +1,89 @@
+package sensor
+
+import (
+	"errors"
+	"time"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/otelcol-gpusec/otelcol-gpusec/internal/event"
+	"github.com/otelcol-gpusec/otelcol-gpusec/internal/sensor/bpf"
+)
+
+const totalsBatch = 512
+
+// totals is a sensor's pair of tables: the kernel adds to one while the other is read.
+type totals struct {
+	session       *Session
+	active, spare *ebpf.Map
+	describe      func(*bpf.TotalKey, *Process) event.Detail
+	keys          []bpf.TotalKey
+	values        []bpf.Total
+}
+
+// ReportTotals emits what the sensor's programs add up, once an interval and at Close.
+// describe returns nil for a total that is not worth reporting.
+func (s *Session) ReportTotals(interval time.Duration, describe func(*bpf.TotalKey, *Process) event.Detail) error {
+	spec, err := bpf.LoadShared()
+	if err != nil {
+		return err
+	}
+	t := &totals{
+		session:  s,
+		describe: describe,
+		keys:     make([]bpf.TotalKey, totalsBatch),
+		values:   make([]bpf.Total, totalsBatch),
+	}
+	for _, table := range []**ebpf.Map{&t.active, &t.spare} {
+		created, err := ebpf.NewMap(spec.Maps[bpf.SharedMapTotals].InnerMap)
+		if err != nil {
+			return err
+		}
+		s.OnClose(func() { _ = created.Close() })
+		*table = created
+	}
+	outer := s.core.shared.Maps[bpf.SharedMapTotals]
+	if err := outer.Put(s.source, t.active); err != nil {
+		return err
+	}
+	s.OnClose(func() {
+		t.flush()
+		_ = outer.Delete(s.source)
+	})
+	s.Every(interval, t.flush)
+	return nil
+}
+
+func (t *totals) flush() {
+	if errors.Is(t.active.NextKey(nil, &t.keys[0]), ebpf.ErrKeyNotExist) {
+		return
+	}
+	c := t.session.core
+	if c.shared.Maps[bpf.SharedMapTotals].Put(t.session.source, t.spare) != nil {
+		return // the totals keep growing, and are reported next time
+	}
+	t.active, t.spare = t.spare, t.active
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.rings.catchUp()
+	var cursor ebpf.MapBatchCursor
+	for {
+		n, err := t.spare.BatchLookupAndDelete(&cursor, t.keys, t.values, nil)
+		for i := range n {
+			t.emit(&t.keys[i], &t.values[i])
+		}
+		if err != nil { // the end; after any other error, the rest waits for this table's next turn
+			return
+		}
+	}
+}
+
+func (t *totals) emit(key *bpf.TotalKey, total *bpf.Total) {
+	last := max(total.First, total.Last)
+	e, process := t.session.Identify(key.Who, last)
+	e.Sum = event.Sum{Count: int64(total.Count), Bytes: int64(total.Bytes), Duration: time.Duration(last - total.First)}
+	if e.Detail = t.describe(key, process); e.Detail != nil {
+		t.session.Emit(e)
+	}
+}

@@ -1,0 +1,6 @@
+type: gpucorrelation
+
+status:
+  class: connector
+  stability:
+    alpha: [logs_to_traces]

@@ -1,0 +1,8 @@
+package gpumemoryreceiver
+
+import "github.com/otelcol-gpusec/otelcol-gpusec/receiver/internal/sensorreceiver"
+
+// Config is the receiver's configuration.
+type Config struct {
+	sensorreceiver.Summing `mapstructure:",squash"`
+}
