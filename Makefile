@@ -25,10 +25,10 @@ run: build ## Watch this machine. CGROUP=dir narrows the scope, and POLICY=file 
 	@exec bin/otelcol-gpusec --config deploy/local.yaml
 
 demo: testbed ## Catch an imitated model theft, with no GPU
-	@go build -o bin/testbed/ ./testbed/demo
 	@exec bin/testbed/demo
 
 testbed: build bin/testbed/libcuda.so.1 bin/testbed/workload
+	@go build -ldflags=-s -o bin/testbed/ ./testbed/demo
 	@if [ "$$(id -u)" = 0 ] && ! command -v runc >/dev/null && [ ! -x bin/testbed/runc ]; then \
 		echo "Building runc, since none is installed."; \
 		GOBIN=$(CURDIR)/bin/testbed go install github.com/opencontainers/runc@$(RUNC_VERSION); \
@@ -43,14 +43,12 @@ bin/testbed/workload: testbed/standin/workload.c
 	@$(CC) -O2 -Wall -Werror -o $@ $< -ldl
 
 test: testbed ## Run all tests. Those that need root skip without it, except in CI
-	go build -o bin/testbed/ ./testbed/demo
 	GPUSEC_BIN=$(CURDIR)/bin go test -count=1 -p 1 ./...
 
 test-race: testbed
 	GPUSEC_BIN=$(CURDIR)/bin go test -count=1 -p 1 -race $(CONCURRENT)
 
 test-vm: testbed ## Run the live tests, and an unscoped collector, on Debian's kernels in QEMU
-	go build -o bin/testbed/ ./testbed/demo
 	CACHE=$(CACHE) testbed/vm/run.sh $(KERNELS)
 
 bench: testbed ## Measure, print a table and write dist/bench.json

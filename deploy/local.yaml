@@ -16,8 +16,7 @@ exporters:
 service:
   telemetry:
     logs:
-      level: error # gputimeline says how the sensors are
-      disable_stacktrace: true
+      level: fatal # the log would only repeat what gputimeline and the exit message say
     metrics:
       level: none
   pipelines:

@@ -54,6 +54,8 @@ func (e *Engine) describe(f finding, key subjectKey, sub *subject, origin *event
 			summary = s.say(&total)
 			phrases = append(phrases, summary)
 			start = min(start, total.first)
+		} else if total.count > total.sample.facts.Sum.Count {
+			summary += fmt.Sprintf(" (%d in all)", total.count)
 		}
 		d.Evidence = append(d.Evidence, event.Evidence{
 			Step:       s.name,

@@ -6,3 +6,6 @@ import "github.com/otelcol-gpusec/otelcol-gpusec/receiver/internal/sensorreceive
 type Config struct {
 	sensorreceiver.Scope `mapstructure:",squash"`
 }
+
+// Validate implements confmap.Validator.
+func (c *Config) Validate() error { return c.Check() }

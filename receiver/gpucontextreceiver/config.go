@@ -9,3 +9,6 @@ type Config struct {
 	// single-stepping has corrupted workloads.
 	Uprobes bool `mapstructure:"uprobes"`
 }
+
+// Validate implements confmap.Validator.
+func (c *Config) Validate() error { return c.Check() }

@@ -32,27 +32,25 @@ type CollectorOptions struct {
 
 // Collector is the built collector, running.
 type Collector struct {
+	Output
 	OutDir string
 	PID    int
 
-	mu      sync.Mutex
-	printed bytes.Buffer
-	done    chan struct{}
-	err     error
-	stop    func()
+	done chan struct{}
+	err  error
+	stop func()
 }
 
 // StartCollector runs the collector in the rig's scope, and returns once every sensor has reported.
 func (r *Rig) StartCollector(ctx context.Context, options CollectorOptions) (*Collector, error) {
-	c, err := r.LaunchCollector(options)
+	c, err := r.launchCollector(options)
 	if err != nil {
 		return nil, err
 	}
 	return c, c.WaitFor(ctx, `(?ms)(^sensor .*){4}`)
 }
 
-// LaunchCollector is StartCollector without the wait.
-func (r *Rig) LaunchCollector(options CollectorOptions) (*Collector, error) {
+func (r *Rig) launchCollector(options CollectorOptions) (*Collector, error) {
 	dir, err := os.MkdirTemp(r.Dir, "collector-")
 	if err != nil {
 		return nil, err
@@ -122,27 +120,13 @@ func enterOwnDev(withDriver bool) error {
 		unix.Mount("/dev/devices", "/proc/devices", "", unix.MS_BIND, ""),
 	)
 	if withDriver {
-		err = errors.Join(err, makeUVMNode("/dev"))
+		err = errors.Join(err, MakeUVMNode("/dev"))
 	}
 	return err
 }
 
 // LoadDriver makes the stand-in UVM device appear to the collector.
-func (c *Collector) LoadDriver() error { return makeUVMNode(fmt.Sprintf("/proc/%d/root/dev", c.PID)) }
-
-// Write takes the collector's output.
-func (c *Collector) Write(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.printed.Write(p)
-}
-
-// Printed returns the collector's output so far.
-func (c *Collector) Printed() string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.printed.String()
-}
+func (c *Collector) LoadDriver() error { return MakeUVMNode(fmt.Sprintf("/proc/%d/root/dev", c.PID)) }
 
 // WaitFor returns once the collector's output matches the pattern.
 func (c *Collector) WaitFor(ctx context.Context, pattern string) error {

@@ -170,6 +170,7 @@ func (r *Rig) spec(c Container, id string) specs.Spec {
 	}
 }
 
-func makeUVMNode(dev string) error {
+// MakeUVMNode makes the stand-in UVM device in a directory.
+func MakeUVMNode(dev string) error {
 	return unix.Mknod(filepath.Join(dev, "nvidia-uvm"), unix.S_IFCHR|0o600, int(unix.Mkdev(uvmMajor, uvmMinor)))
 }

@@ -24,8 +24,9 @@ func DefaultScope() Scope { return Scope{RootPath: "/"} }
 
 func (s Scope) scope() Scope { return s }
 
-// Validate does not look at the machine, so that a node's config can be checked anywhere.
-func (s Scope) Validate() error {
+// Check does not look at the machine, so that a node's config can be checked anywhere. Were it
+// named Validate, the collector would call it twice: embedded, and promoted.
+func (s Scope) Check() error {
 	if !filepath.IsAbs(s.RootPath) {
 		return fmt.Errorf("root_path %q must be an absolute path", s.RootPath)
 	}
@@ -45,10 +46,10 @@ type Summing struct {
 // DefaultSumming reports once a second.
 func DefaultSumming() Summing { return Summing{Scope: DefaultScope(), FlushInterval: time.Second} }
 
-// Validate checks the interval. The collector validates the embedded Scope by itself.
-func (s Summing) Validate() error {
+// Check covers the Scope too.
+func (s Summing) Check() error {
 	if s.FlushInterval < minInterval || s.FlushInterval > maxInterval {
 		return fmt.Errorf("flush_interval %s must be from %s to %s", s.FlushInterval, minInterval, maxInterval)
 	}
-	return nil
+	return s.Scope.Check()
 }

@@ -1,0 +1,85 @@
+package live
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/otelcol-gpusec/otelcol-gpusec/testbed/rig"
+	"github.com/otelcol-gpusec/otelcol-gpusec/testbed/scene"
+)
+
+func TestHooksAndProcessesOfAShortLivedContainer(t *testing.T) {
+	s := newStage(t)
+	collector := s.collect(rig.CollectorOptions{})
+	// An id that a person chose does not show in the cgroup's path as a container.
+	c := s.play(rig.Container{ID: "by-hand", Pod: "job-1", Args: []string{"/bin/sh", "-c", "/app/workload nonsense; exit 0"}})[0]
+	own := s.finish(collector).of(c).where("k8s.pod.name", "job-1")
+
+	assert.Equal(t, []string{
+		"gpusec.hook.exec", "gpusec.hook.exec", "gpusec.container.start", "gpusec.process.exec",
+		"gpusec.process.exec", "gpusec.process.exit", "gpusec.process.exit", "gpusec.container.stop",
+	}, own.texts("name"))
+	hooks := own.named("gpusec.hook.exec")
+	assert.Equal(t, []string{"createRuntime", "createContainer"}, hooks.texts("gpusec.hook.stage"))
+	assert.Equal(t, []string{`["true","--device=***"]`, `["true","--folder","/opt/cuda/compat"]`}, hooks.texts("process.command_args"))
+	child := own.where("process.executable.path", rig.WorkloadPath).where("process.parent_pid", fmt.Sprint(c.pid))
+	assert.Equal(t, []string{"", "2"}, child.texts("process.exit.code"))
+	assert.Equal(t, []string{"1000", "1000"}, child.texts("process.user.id"))
+	assert.Len(t, own.where("gpusec.workload.key", own[0].text("gpusec.workload.key")), len(own))
+}
+
+func TestATenantsTextStaysTextAndItsSecretsStayOut(t *testing.T) {
+	const name = "/app/\xff\x1b[2J\nrun"
+	s := newStage(t)
+	program, err := os.ReadFile(filepath.Join(bin, "testbed/workload"))
+	require.NoError(t, err)
+	collector := s.collect(rig.CollectorOptions{Policy: scene.Policy()})
+	thief := scene.Server("llm\x1b]0;owned\a", scene.Burst, scene.LoadUnknown, scene.Upload)
+	thief.Files[name] = program
+	// The name is not UTF-8, so it cannot be written in the bundle's JSON.
+	thief.Args = append([]string{"/bin/sh", "-c",
+		`/bin/true --token=hunter2 -phunter2 hunter2 https://me:hunter2@hub.example/hunter2?k=hunter2; exec /app/*run "$@"`}, thief.Args...)
+	s.play(thief)
+	all := s.finish(collector)
+
+	assert.Equal(t, []string{"/app/\ufffd\x1b[2J\nrun"}, all.named("gpusec.detection").texts("process.executable.path"))
+	assert.Contains(t, all.texts("process.command_args"), `["/bin/true","--token=***","-p***","***","https://hub.example"]`)
+	assert.NotContains(t, collector.Printed(), "\x1b")
+	assert.Contains(t, collector.Printed(), `llm\x1b]0;owned\a/server made 600`)
+	for _, file := range []string{"logs.jsonl", "traces.jsonl"} {
+		content, err := os.ReadFile(filepath.Join(collector.OutDir, file))
+		require.NoError(t, err)
+		assert.True(t, utf8.Valid(content), file)
+		assert.NotContains(t, string(content), "hunter2", file)
+	}
+}
+
+func TestOnlyTheScopeIsWatched(t *testing.T) {
+	watched, other := newStage(t), newStage(t)
+	// Both scopes use one file, so the probes on it fire in both.
+	shared := scene.Server("a", scene.Burst, scene.LoadUnknown, scene.CopyToHost(1, 100), scene.Send("tcp", rig.Store, 100))
+	shared.Mounts = []specs.Mount{{Destination: rig.LibcudaPath, Source: filepath.Join(bin, "testbed/libcuda.so.1"), Options: []string{"bind", "ro"}}}
+	collector := watched.collect(rig.CollectorOptions{})
+	inside := watched.play(shared)[0]
+	other.play(shared)
+
+	host := exec.Command(filepath.Join(bin, "testbed/workload"), scene.Send("tcp", rig.Store, 777)...)
+	require.NoError(t, watched.Network.Inside(func() error { return watched.StartInScope(host) }))
+	require.NoError(t, host.Wait())
+
+	all := watched.finish(collector)
+	onHost := all.where("process.pid", fmt.Sprint(host.Process.Pid))
+	require.Equal(t, []string{"gpusec.network.egress"}, onHost.texts("name"), "of a host process without a GPU, only egress")
+	assert.Equal(t, "777", onHost[0].text("gpusec.bytes"))
+	assert.Empty(t, onHost[0].text("gpusec.workload.key"))
+	assert.Len(t, all.of(inside).named("gpusec.module.load"), 2)
+	assert.Len(t, all, len(all.of(inside))+len(onHost)+len(all.named("gpusec.sensor.status")))
+}
