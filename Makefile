@@ -29,10 +29,10 @@ demo: testbed ## Catch an imitated model theft, with no GPU
 
 testbed: build bin/testbed/libcuda.so.1 bin/testbed/workload
 	@go build -ldflags=-s -o bin/testbed/ ./testbed/demo
-	@if [ "$$(id -u)" = 0 ] && ! command -v runc >/dev/null && [ ! -x bin/testbed/runc ]; then \
-		echo "Building runc, since none is installed."; \
-		GOBIN=$(CURDIR)/bin/testbed go install github.com/opencontainers/runc@$(RUNC_VERSION); \
-	fi
+	@[ "$$(id -u)" != 0 ] || command -v runc >/dev/null || $(MAKE) bin/testbed/runc
+
+bin/testbed/runc:
+	GOBIN=$(CURDIR)/$(@D) go install github.com/opencontainers/runc@$(RUNC_VERSION)
 
 bin/testbed/libcuda.so.1: testbed/standin/libcuda.c
 	@mkdir -p $(@D)
@@ -48,7 +48,7 @@ test: testbed ## Run all tests. Those that need root skip without it, except in 
 test-race: testbed
 	GPUSEC_BIN=$(CURDIR)/bin go test -count=1 -p 1 -race $(CONCURRENT)
 
-test-vm: testbed ## Run the live tests, and an unscoped collector, on Debian's kernels in QEMU
+test-vm: testbed bin/testbed/runc ## Run the live tests, and an unscoped collector, on Debian's kernels in QEMU
 	CACHE=$(CACHE) testbed/vm/run.sh $(KERNELS)
 
 bench: testbed ## Measure, print a table and write dist/bench.json

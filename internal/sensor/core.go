@@ -75,13 +75,16 @@ func (c *core) start() error {
 	if err := Preflight(); err != nil {
 		return err
 	}
-	_ = rlimit.RemoveMemlock() // matters only before Linux 5.11, where creating a map then reports it
+	limitErr := rlimit.RemoveMemlock() // harmless unless maps are then refused
 
 	spec, err := bpf.LoadShared()
 	if err != nil {
 		return err
 	}
-	if c.shared, err = ebpf.NewCollection(spec); err != nil {
+	if c.shared, err = ebpf.NewCollection(spec); errors.Is(err, os.ErrPermission) && limitErr != nil {
+		return errors.New("the kernel refused to create eBPF maps: before Linux 5.11 that takes CAP_SYS_RESOURCE " +
+			"or an unlimited memlock limit, and seccomp or a security module may forbid it")
+	} else if err != nil {
 		return fmt.Errorf("the kernel refused to create eBPF maps: %w", err)
 	}
 	if c.rings, err = openRings(c.shared, c.dispatch); err != nil {

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -182,12 +181,11 @@ func TestAFloodOfCallsIsDeliveredOrCounted(t *testing.T) {
 	// While the collector is stopped, the ring overflows.
 	running := s.start(plain(initCuda, scene.Step{"serve", rig.ContainerAddress, "8001", "0"}, scene.Call(calls, "cuCtxCreate_v2")))
 	require.NoError(t, collector.WaitFor(s.ctx, `sensor cuda +live`))
-	require.NoError(t, syscall.Kill(collector.PID, syscall.SIGSTOP))
-	resume := sync.OnceFunc(func() { assert.NoError(t, syscall.Kill(collector.PID, syscall.SIGCONT)) })
-	defer resume()
+	collector.Signal(syscall.SIGSTOP)
+	defer collector.Signal(syscall.SIGCONT)
 	s.request("8001")
 	c := s.wait(running)
-	resume()
+	collector.Signal(syscall.SIGCONT)
 
 	all := s.recorded(collector)
 	lost := all.where("gpusec.sensor.name", "cuda").sum("gpusec.sensor.lost")

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"os/exec"
@@ -10,8 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/otelcol-gpusec/otelcol-gpusec/testbed/rig"
 )
 
 func assertDemoResult(t *testing.T, printed, out string) {
@@ -24,41 +23,31 @@ func assertDemoResult(t *testing.T, printed, out string) {
 	}
 }
 
+func rigCgroups() []string {
+	top, _ := filepath.Glob("/sys/fs/cgroup/gpusec-*")
+	nested, _ := filepath.Glob("/sys/fs/cgroup/*/gpusec-*")
+	return append(top, nested...)
+}
+
 func TestDemo(t *testing.T) {
-	s := newStage(t)
-	rigCgroups := func() []string {
-		top, _ := filepath.Glob("/sys/fs/cgroup/gpusec-*")
-		nested, _ := filepath.Glob("/sys/fs/cgroup/*/gpusec-*")
-		return append(top, nested...)
-	}
-	before := rigCgroups()
-	start := func(t *testing.T) (command *exec.Cmd, printed *rig.Output, out string) {
-		out, scratch, printed := t.TempDir(), t.TempDir(), &rig.Output{}
-		command = exec.Command(filepath.Join(bin, "testbed/demo"), "-bin", bin, "-out", out)
-		command.Env = append(os.Environ(), "TMPDIR="+scratch)
-		command.Stdout, command.Stderr = printed, printed
-		require.NoError(t, command.Start())
-		t.Cleanup(func() {
+	for _, interruptAt := range []string{"", "Starting two containers", "copies off the GPU"} {
+		t.Run("interrupt at "+cmp.Or(interruptAt, "no point"), func(t *testing.T) {
+			s := newStage(t)
+			out, scratch, before := t.TempDir(), t.TempDir(), rigCgroups()
+			command := exec.Command(filepath.Join(bin, "testbed/demo"), "-bin", bin, "-out", out)
+			command.Env = append(os.Environ(), "TMPDIR="+scratch)
+			demo := s.run(command, interruptAt)
+			if interruptAt == "" {
+				require.NoError(t, demo.Wait(s.ctx))
+				assert.NotContains(t, demo.Printed(), "Replaying")
+				assertDemoResult(t, demo.Printed(), out)
+			} else {
+				require.ErrorContains(t, demo.Stop(), "exit status 130")
+			}
 			left, err := os.ReadDir(scratch)
 			require.NoError(t, err)
 			assert.Empty(t, left)
 			assert.Equal(t, before, rigCgroups(), "a cgroup can be removed only once its processes are gone")
-		})
-		return command, printed, out
-	}
-
-	t.Run("to its end", func(t *testing.T) {
-		command, printed, out := start(t)
-		require.NoError(t, command.Wait(), printed.Printed())
-		assert.NotContains(t, printed.Printed(), "Replaying")
-		assertDemoResult(t, printed.Printed(), out)
-	})
-	for _, moment := range []string{"Starting two containers", "copies off the GPU"} {
-		t.Run("interrupted at "+moment, func(t *testing.T) {
-			command, printed, _ := start(t)
-			s.eventually(moment, func() bool { return strings.Contains(printed.Printed(), moment) })
-			require.NoError(t, command.Process.Signal(os.Interrupt))
-			require.EqualError(t, command.Wait(), "exit status 130", printed.Printed())
 		})
 	}
 }

@@ -92,14 +92,14 @@ func TestWithoutPrivilegesItSaysWhatItNeeds(t *testing.T) {
 
 func TestASensorThatLacksAPrivilegeLeavesTheOthersRunning(t *testing.T) {
 	s := newStage(t)
-	command := unprivileged(t, []uintptr{unix.CAP_BPF, unix.CAP_PERFMON}, "otelcol-gpusec", localConfig(t))
+	granted := []uintptr{unix.CAP_BPF, unix.CAP_PERFMON}
+	if !kernelAtLeast(t, 5, 11) {
+		granted = append(granted, unix.CAP_SYS_RESOURCE)
+	}
+	command := unprivileged(t, granted, "otelcol-gpusec", localConfig(t))
 	command.Env = []string{"GPUSEC_CGROUP=" + s.Cgroup}
-	printed := &rig.Output{}
-	command.Stdout, command.Stderr = printed, printed
-	require.NoError(t, command.Start())
-	s.eventually("all sensors report", func() bool { return strings.Count(printed.Printed(), "\n") >= 4 })
-	require.NoError(t, errors.Join(command.Process.Signal(syscall.SIGTERM), command.Wait()))
-	assert.Regexp(t, `sensor process +live`, printed.Printed())
-	assert.Regexp(t, `sensor egress +off +missing privileges: CAP_NET_ADMIN\n`, printed.Printed())
-	assert.Regexp(t, `sensor cuda +off +missing privileges: CAP_SYS_ADMIN, CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH\n`, printed.Printed())
+	printed := s.run(command, rig.SensorsReported).Printed()
+	assert.Regexp(t, `sensor process +live`, printed)
+	assert.Regexp(t, `sensor egress +off +missing privileges: CAP_NET_ADMIN\n`, printed)
+	assert.Regexp(t, `sensor cuda +off +missing privileges: CAP_SYS_ADMIN, CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH\n`, printed)
 }

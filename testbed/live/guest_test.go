@@ -3,13 +3,10 @@
 package live
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -26,19 +23,16 @@ func TestUnscopedWithTheLocalConfiguration(t *testing.T) {
 	require.NoError(t, os.WriteFile(policy, []byte(scene.Policy()), 0o600))
 	command := exec.Command(filepath.Join(bin, "otelcol-gpusec"), localConfig(t))
 	command.Env = []string{"GPUSEC_POLICY=" + policy}
-	output := &rig.Output{}
-	command.Stdout, command.Stderr = output, output
-	require.NoError(t, command.Start())
-	defer func() { require.NoError(t, errors.Join(command.Process.Signal(syscall.SIGINT), command.Wait())) }()
-	waitFor := func(text string) { s.eventually(text, func() bool { return strings.Contains(output.Printed(), text) }) }
-	s.eventually("all sensors report", func() bool { return strings.Count(output.Printed(), "\n") >= 4 })
-	assert.Regexp(t, `^(sensor ((process|egress) +live|(uvm|cuda) +waiting) .*\n){4}$`, output.Printed())
+	collector := s.run(command, rig.SensorsReported)
+	waitFor := func(text string) { require.NoError(t, collector.WaitFor(s.ctx, text)) }
+	assert.Regexp(t, `^(sensor ((process|egress) +live|(uvm|cuda) +waiting) .*\n){4}$`, collector.Printed())
 
 	require.NoError(t, rig.MakeUVMNode("/dev"))
 	defer os.Remove("/dev/nvidia-uvm")
 	waitFor("managed memory and UVM calls")
 	thief := s.play(scene.Trainer(), scene.Thief())[1]
 	waitFor("HIGH  model-exfiltration")
-	assert.Contains(t, output.Printed(), fmt.Sprintf("%d /app/workload", thief.pid))
-	assert.NotContains(t, output.Printed(), "train-0")
+	assert.Contains(t, collector.Printed(), fmt.Sprintf("%d /app/workload", thief.pid))
+	assert.NotContains(t, collector.Printed(), "train-0")
+	assert.NoError(t, collector.Stop())
 }

@@ -21,7 +21,7 @@ import (
 )
 
 // patience is long enough for an emulated machine. No test waits it out when it passes.
-const patience = 5 * time.Minute
+const patience = 3 * time.Minute
 
 var bin = os.Getenv("GPUSEC_BIN")
 
@@ -71,6 +71,16 @@ func (s *stage) collect(options rig.CollectorOptions) *rig.Collector {
 	collector, err := s.StartCollector(s.ctx, options)
 	require.NoError(s.t, err)
 	return collector
+}
+
+// run starts a program that is stopped with the test, and waits until it has printed this.
+func (s *stage) run(command *exec.Cmd, pattern string) *rig.Program {
+	s.t.Helper()
+	program, err := rig.StartProgram(command, nil)
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { _ = program.Stop() })
+	require.NoError(s.t, program.WaitFor(s.ctx, pattern))
+	return program
 }
 
 // played is a container that has ended.

@@ -71,12 +71,12 @@ func TestOnlyTheScopeIsWatched(t *testing.T) {
 	inside := watched.play(shared)[0]
 	other.play(shared)
 
-	host := exec.Command(filepath.Join(bin, "testbed/workload"), scene.Send("tcp", rig.Store, 777)...)
-	require.NoError(t, watched.Network.Inside(func() error { return watched.StartInScope(host) }))
-	require.NoError(t, host.Wait())
+	host, err := watched.StartInScope(exec.Command(filepath.Join(bin, "testbed/workload"), scene.Send("tcp", rig.Store, 777)...))
+	require.NoError(t, err)
+	require.NoError(t, host.Wait(watched.ctx))
 
 	all := watched.finish(collector)
-	onHost := all.where("process.pid", fmt.Sprint(host.Process.Pid))
+	onHost := all.where("process.pid", fmt.Sprint(host.PID))
 	require.Equal(t, []string{"gpusec.network.egress"}, onHost.texts("name"), "of a host process without a GPU, only egress")
 	assert.Equal(t, "777", onHost[0].text("gpusec.bytes"))
 	assert.Empty(t, onHost[0].text("gpusec.workload.key"))

@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -15,7 +14,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
-	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -42,18 +40,14 @@ type Container struct {
 
 // Running is a container that was started.
 type Running struct {
-	ID      string
-	Rootfs  string
-	bundle  string
-	command *exec.Cmd
-	output  bytes.Buffer
-	done    chan struct{}
-	err     error
+	ID     string
+	bundle string
+	runc   *Program
 }
 
 // Start runs a container with runc.
 func (r *Rig) Start(c Container) (*Running, error) {
-	run := &Running{ID: c.ID, done: make(chan struct{})}
+	run := &Running{ID: c.ID}
 	if run.ID == "" {
 		run.ID = fmt.Sprintf("%x", sha256.Sum256([]byte(rand.Text())))
 	}
@@ -61,23 +55,17 @@ func (r *Rig) Start(c Container) (*Running, error) {
 	if run.bundle, err = os.MkdirTemp(r.Dir, "bundle-"); err != nil {
 		return nil, err
 	}
-	run.Rootfs = filepath.Join(run.bundle, "rootfs")
 	if err := r.writeBundle(c, run); err != nil {
 		return nil, err
 	}
 	state := filepath.Join(r.Dir, "runc")
-	run.command = exec.Command(r.runc, "--root", state, "run", "--bundle", run.bundle, "--pid-file", filepath.Join(run.bundle, "pid"), run.ID)
-	run.command.Stdout, run.command.Stderr = &run.output, &run.output
-	if err := r.StartInScope(run.command); err != nil {
+	command := exec.Command(r.runc, "--root", state, "run", "--bundle", run.bundle, "--pid-file", filepath.Join(run.bundle, "pid"), run.ID)
+	if run.runc, err = r.StartInScope(command); err != nil {
 		return nil, err
 	}
-	go func() {
-		defer close(run.done)
-		run.err = run.command.Wait()
-	}()
 	r.OnClose(func() error {
 		// runc knows no container that it is still creating, so one try may not be enough.
-		for !run.waitBriefly() {
+		for !run.runc.endsSoon() {
 			_ = exec.Command(r.runc, "--root", state, "kill", run.ID, "KILL").Run()
 		}
 		return nil
@@ -85,24 +73,10 @@ func (r *Rig) Start(c Container) (*Running, error) {
 	return run, nil
 }
 
-func (run *Running) waitBriefly() bool {
-	select {
-	case <-run.done:
-		return true
-	case <-time.After(50 * time.Millisecond):
-		return false
-	}
-}
-
 // Wait returns the host's PID of the container's first process, once the container has ended.
 func (run *Running) Wait(ctx context.Context) (int64, error) {
-	select {
-	case <-run.done:
-	case <-ctx.Done():
-		return 0, ctx.Err()
-	}
-	if run.err != nil {
-		return 0, fmt.Errorf("container %.12s: %w: %s", run.ID, run.err, bytes.TrimSpace(run.output.Bytes()))
+	if err := run.runc.Wait(ctx); err != nil {
+		return 0, err
 	}
 	pid, err := os.ReadFile(filepath.Join(run.bundle, "pid"))
 	if err != nil {
@@ -119,7 +93,7 @@ func (r *Rig) writeBundle(c Container, run *Running) error {
 	files := map[string][]byte{WorkloadPath: workload, cmp.Or(c.Libcuda, LibcudaPath): libcuda, "../config.json": config}
 	maps.Copy(files, c.Files)
 	for name, content := range files {
-		path := filepath.Join(run.Rootfs, name)
+		path := filepath.Join(run.bundle, "rootfs", name)
 		// A fork meanwhile would keep the file open for writing, and make its exec fail.
 		syscall.ForkLock.RLock()
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o755))
@@ -160,11 +134,11 @@ func (r *Rig) spec(c Container, id string) specs.Spec {
 		Linux: &specs.Linux{
 			CgroupsPath: "/" + filepath.Base(r.Cgroup) + "/" + id,
 			Devices:     []specs.LinuxDevice{{Path: "/dev/nvidia-uvm", Type: "c", Major: uvmMajor, Minor: uvmMinor, FileMode: new(os.FileMode(0o666))}},
+			// The network namespace is that of runc.
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.PIDNamespace},
 				{Type: specs.MountNamespace},
 				{Type: specs.IPCNamespace},
-				{Type: specs.NetworkNamespace, Path: r.Network.insidePath()},
 			},
 		},
 	}

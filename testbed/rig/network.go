@@ -2,10 +2,8 @@ package rig
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net"
-	"os"
 	"runtime"
 	"strconv"
 
@@ -119,13 +117,6 @@ func (n *Network) listen() error {
 
 // Outside runs f among the peers. Sockets that it opens stay there.
 func (n *Network) Outside(f func() error) error { return within(n.outside, f) }
-
-// Inside runs f among the containers. Processes that it starts stay there.
-func (n *Network) Inside(f func() error) error { return within(n.inside, f) }
-
-func (n *Network) insidePath() string {
-	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), int(n.inside))
-}
 
 func (n *Network) close() error {
 	var err error

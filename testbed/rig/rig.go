@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"github.com/otelcol-gpusec/otelcol-gpusec/internal/sensor"
@@ -133,14 +134,14 @@ func (r *Rig) removeCgroups() error {
 	return err
 }
 
-// StartInScope starts a host process that is born in the rig's cgroup.
-func (r *Rig) StartInScope(command *exec.Cmd) error {
+// StartInScope starts a host process that is born in the rig's cgroup, and on the containers' network.
+func (r *Rig) StartInScope(command *exec.Cmd) (*Program, error) {
 	cgroup, err := os.Open(r.hostCgroup())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer cgroup.Close()
 	// Its own process group keeps a Ctrl-C from reaching it before the rig can clean up.
 	command.SysProcAttr = &unix.SysProcAttr{UseCgroupFD: true, CgroupFD: int(cgroup.Fd()), Setpgid: true}
-	return command.Start()
+	return StartProgram(command, func() error { return netns.Set(r.Network.inside) })
 }

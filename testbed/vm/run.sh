@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the live tests in QEMU on Debian's kernels. Arguments are kernel series; RUN narrows the tests.
-# Needs Debian 12 with qemu-system-x86, busybox-static, cpio and runc. Emulation is right for
+# Needs Debian 12 with qemu-system-x86, busybox-static and cpio. Emulation is right for
 # behaviour and useless for timing.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -11,14 +11,15 @@ trap 'rm -rf "$work"' EXIT
 
 # Unpacks the newest cloud kernel of a series, once.
 fetch_kernel() {
-	local into=$CACHE/kernels/$1 apt=$work/apt suite=bookworm mirror package
+	local into=$CACHE/kernels/$1 apt=$work/apt mirror package
 	[ ! -d "$into" ] || return 0
-	[ "$1" != 5.10 ] || suite=bullseye
-	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sort -u | head -n 1)
 	rm -rf "$apt" && mkdir -p "$apt"/{lists,cache/archives}/partial "$CACHE/kernels"
-	echo "deb $mirror $suite main" >"$apt/sources.list"
-	local options=(-o "Dir::Etc::sourcelist=$apt/sources.list" -o Dir::Etc::sourceparts=- -o APT::Sandbox::User=root
-		-o "Dir::State::lists=$apt/lists" -o "Dir::Cache=$apt/cache")
+	local options=(-o APT::Sandbox::User=root -o "Dir::State::lists=$apt/lists" -o "Dir::Cache=$apt/cache")
+	if [ "$1" = 5.10 ]; then # Debian 11's, from the mirror that the system uses
+		mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sort -u | sed -n 1p)
+		echo "deb $mirror bullseye main" >"$apt/sources.list"
+		options+=(-o "Dir::Etc::sourcelist=$apt/sources.list" -o Dir::Etc::sourceparts=-)
+	fi
 	apt-get "${options[@]}" -qq update
 	package=$(apt-cache "${options[@]}" search --names-only "^linux-image-${1/./\\.}\..*-cloud-amd64-unsigned$" |
 		cut -d' ' -f1 | sort -V | tail -n 1)
@@ -36,8 +37,7 @@ add_program() {
 
 go test -c -tags guest -ldflags=-s -o "$work/live.test" ./testbed/live
 add_program "$work/live.test" /repo/testbed/live/live.test
-for program in otelcol-gpusec gpusecctl testbed/{demo,workload,libcuda.so.1}; do add_program "bin/$program" "/repo/bin/$program"; done
-add_program "$(command -v runc)" /usr/bin/runc
+for program in otelcol-gpusec gpusecctl testbed/{demo,runc,workload,libcuda.so.1}; do add_program "bin/$program" "/repo/bin/$program"; done
 add_program "$(command -v busybox)" /usr/bin/busybox
 add_program /bin/true /bin/true
 add_program /bin/dash /bin/sh
@@ -52,9 +52,9 @@ for one in "${series[@]}"; do
 	find "$work/root/modules" -name '*.xz' -exec busybox unxz {} \;
 	echo "${RUN:-.}" >"$work/root/tests"
 	(cd "$work/root" && find . | cpio --quiet -o -H newc) >"$work/initrd"
-	timeout 1500 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nographic -no-reboot -nic none \
+	timeout --foreground 1500 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nographic -no-reboot -nic none \
 		-kernel "$CACHE/kernels/$one"/boot/vmlinuz-* -initrd "$work/initrd" \
-		-append 'console=ttyS0 quiet panic=-1' </dev/null | tr -d '\r' | sed -un '/^Guest kernel/,$p' | tee "$work/console"
+		-append 'console=ttyS0 quiet panic=-1' </dev/null | sed -un 's/\r//; /^=== /d; /^Guest kernel/,$p' | tee "$work/console"
 	grep -qx 'Guest exit status: 0' "$work/console" || failed=1
 done
 exit $failed
