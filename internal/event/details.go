@@ -155,8 +155,10 @@ func (d HookExec) put(m pcommon.Map) {
 // Exit is the end of a process. Code is 128 plus the signal for one that was killed.
 type Exit struct{ Code int64 }
 
-func (Exit) Name() Name          { return NameExit }
-func (d Exit) phrase(Sum) string { return "had a process exit with code " + strconv.FormatInt(d.Code, 10) }
+func (Exit) Name() Name { return NameExit }
+func (d Exit) phrase(Sum) string {
+	return "had a process exit with code " + strconv.FormatInt(d.Code, 10)
+}
 func (d Exit) put(m pcommon.Map) { m.PutInt(keyExitCode, d.Code) }
 
 // Opener says which side opened a connection.

@@ -98,6 +98,7 @@ static void load(void)
 		char *image = calloc(size + 1, 1);
 		if (read(fd, image, size) != (ssize_t)size)
 			err(1, "%s", path);
+		((volatile char *)image)[size] = 0; // calloc may not have touched this page
 		struct {
 			uint32_t magic, version;
 			void *fatbin, *unused;

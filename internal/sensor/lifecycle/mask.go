@@ -14,6 +14,7 @@ const (
 var (
 	longOption  = regexp.MustCompile(`^--[a-z0-9][a-z0-9._-]{0,47}(?:=|$)|^--$`)
 	shortOption = regexp.MustCompile(`^-[A-Za-z]`)
+	hostAndPort = regexp.MustCompile(`^(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]+)?$`)
 	plainPath   = regexp.MustCompile(`^@?/[\w./@+:-]*$`)
 )
 
@@ -52,7 +53,7 @@ func maskValue(value string, keepPaths bool) string {
 	}
 	link, err := url.Parse(value)
 	// With a "/", "?" or "#" in a password, what parses as the host is really the credentials.
-	if err != nil || link.Scheme == "" || link.Host == "" ||
+	if err != nil || link.Scheme == "" || !hostAndPort.MatchString(link.Host) ||
 		strings.Contains(link.Path+link.RawQuery+link.Fragment, "@") {
 		return masked
 	}
