@@ -46,7 +46,8 @@ test: testbed ## Run all tests. Those that need root skip without it, except in 
 	GPUSEC_BIN=$(CURDIR)/bin go test -count=1 -p 1 ./...
 
 test-race: testbed
-	GPUSEC_BIN=$(CURDIR)/bin go test -count=1 -p 1 -race $(CONCURRENT)
+	go test -count=1 -race $(CONCURRENT)
+	GPUSEC_BIN=$(CURDIR)/bin go test -count=1 -race -run TestReceiver ./testbed/live
 
 test-vm: testbed bin/testbed/runc ## Run the live tests, and an unscoped collector, on Debian's kernels in QEMU
 	CACHE=$(CACHE) testbed/vm/run.sh $(KERNELS)

@@ -87,7 +87,8 @@ __noinline int send_chunk(__u64 address, __u64 offset, __u64 length, __u64 time)
 			rest = CHUNK_SIZE;
 		len = bpf_probe_read_user(chunk->data, rest, (void *)(address + offset)) ?: rest;
 	} else {
-		len = bpf_probe_read_user_str(chunk->data, CHUNK_SIZE + 1, (void *)(address + offset));
+		// Older kernels do not count the NUL of an empty string.
+		len = bpf_probe_read_user_str(chunk->data, CHUNK_SIZE + 1, (void *)(address + offset)) ?: 1;
 		more = len > CHUNK_SIZE;
 	}
 	chunk->len = len < 0 ? 0 : len > CHUNK_SIZE ? CHUNK_SIZE : len;

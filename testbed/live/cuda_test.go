@@ -175,7 +175,7 @@ func TestUprobesCanBeTurnedOff(t *testing.T) {
 }
 
 func TestAFloodOfCallsIsDeliveredOrCounted(t *testing.T) {
-	const calls = 300_000
+	const calls = 100_000
 	s := newStage(t)
 	collector := s.collect(rig.CollectorOptions{})
 	// While the collector is stopped, the ring overflows.

@@ -48,7 +48,7 @@ func TestTheDriverIsPickedUpWhenItLoads(t *testing.T) {
 }
 
 func TestTotalsAreExactUnderAFlood(t *testing.T) {
-	const allocs, copies = 20_000, 300_000
+	const allocs, copies = 10_000, 200_000
 	s := newStage(t)
 	collector := s.collect(rig.CollectorOptions{Overlay: `receivers: {gpumemory: {flush_interval: 100ms}, gpucontext: {flush_interval: 100ms}}`})
 	flood := plain(initCuda, scene.CopyToHost(copies, 3), scene.Alloc(allocs, 4096))

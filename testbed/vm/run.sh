@@ -52,9 +52,11 @@ for one in "${series[@]}"; do
 	find "$work/root/modules" -name '*.xz' -exec busybox unxz {} \;
 	echo "${RUN:-.}" >"$work/root/tests"
 	(cd "$work/root" && find . | cpio --quiet -o -H newc) >"$work/initrd"
-	timeout --foreground 1500 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nographic -no-reboot -nic none \
+	# With a thread per CPU, QEMU 7.2 can keep running a breakpoint that the kernel has patched away,
+	# which hangs the guest when a tracepoint is switched on.
+	timeout --foreground 1500 qemu-system-x86_64 -accel tcg,thread=single -cpu max -smp 2 -m 3G -nographic -no-reboot -nic none \
 		-kernel "$CACHE/kernels/$one"/boot/vmlinuz-* -initrd "$work/initrd" \
-		-append 'console=ttyS0 quiet panic=-1 softlockup_panic=1 softlockup_all_cpu_backtrace=1' </dev/null | sed -un 's/\r//; /^=== /d; /^Guest kernel/,$p' | tee "$work/console"
+		-append 'console=ttyS0 quiet panic=-1 softlockup_panic=1' </dev/null | sed -un 's/\r//; /^=== /d; /^Guest kernel/,$p' | tee "$work/console"
 	grep -qx 'Guest exit status: 0' "$work/console" || failed=1
 done
 exit $failed
