@@ -77,9 +77,9 @@ func brief(found []event.Detection) string {
 	return strings.Join(parts, ", ")
 }
 
-func repeated(count int, make func(i time.Duration) event.Event) (all events) {
+func repeated(count int, nth func(i time.Duration) event.Event) (all events) {
 	for i := range count {
-		all = append(all, make(time.Duration(i)))
+		all = append(all, nth(time.Duration(i)))
 	}
 	return all
 }
@@ -151,7 +151,8 @@ func TestADetectionExplainsItself(t *testing.T) {
 
 func TestWithoutAPolicy(t *testing.T) {
 	warmup := events{server.Loads(0, eventtest.KnownModule), server.Sends(second, eventtest.Store, mib)}
-	checkpoint := append(server.Steals(20 * minute)[:2], server.Sends(21*minute, eventtest.Store, 999*mib))
+	checkpoint := server.Steals(20 * minute)
+	checkpoint[2] = server.Sends(21*minute, eventtest.Store, 999*mib)
 	for want, all := range map[string][]events{
 		"medium by process": {slices.Concat(warmup, server.Steals(20*minute))},
 		"":                  {slices.Concat(warmup, server.Steals(minute)), slices.Concat(warmup, checkpoint)},

@@ -32,7 +32,7 @@ func Batches(r io.Reader) iter.Seq2[plog.Logs, error] {
 			if err == nil {
 				logs, err = (&plog.JSONUnmarshaler{}).UnmarshalLogs(raw)
 				if err != nil {
-					err = fmt.Errorf("batch %d is not OTLP JSON: %.100s", number, err)
+					err = fmt.Errorf("batch %d is not OTLP JSON: %.100s", number, err.Error())
 				}
 			} else {
 				err = explain(err, number, limited.N == 0)

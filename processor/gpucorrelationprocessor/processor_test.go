@@ -49,12 +49,12 @@ func detections(sink *consumertest.LogsSink) (count int) {
 	return count
 }
 
-func theft(pod string) plog.Logs { return eventtest.Logs(eventtest.InPod(pod).Steals(0)...) }
+func theft() plog.Logs { return eventtest.Logs(eventtest.InPod("a").Steals(0)...) }
 
 func TestOthersLogsAndIncomingDetectionsPassUntouched(t *testing.T) {
 	node, gateway := &consumertest.LogsSink{}, &consumertest.LogsSink{}
 	first, _ := newProcessor(t, node)
-	require.NoError(t, first.ConsumeLogs(t.Context(), theft("a")))
+	require.NoError(t, first.ConsumeLogs(t.Context(), theft()))
 	logs := node.AllLogs()[1]
 	logs.ResourceLogs().AppendEmpty().ScopeLogs().AppendEmpty().LogRecords().AppendEmpty().Body().SetStr("not ours")
 	want := plog.NewLogs()
@@ -92,7 +92,7 @@ func TestARefusedDetectionIsOfferedUntilItIsTaken(t *testing.T) {
 	})
 	require.NoError(t, err)
 	correlator, _ := newProcessor(t, flaky)
-	require.ErrorIs(t, correlator.ConsumeLogs(t.Context(), theft("a")), errFull)
+	require.ErrorIs(t, correlator.ConsumeLogs(t.Context(), theft()), errFull)
 	require.Eventually(t, func() bool { return detections(sink) == 1 }, time.Minute, 10*time.Millisecond)
 	require.NoError(t, correlator.Shutdown(t.Context()))
 	assert.Equal(t, 1, detections(sink))
@@ -100,11 +100,11 @@ func TestARefusedDetectionIsOfferedUntilItIsTaken(t *testing.T) {
 
 func TestALostDetectionIsNeverSilent(t *testing.T) {
 	correlator, _ := newProcessor(t, consumertest.NewErr(errors.New("down")))
-	require.Error(t, correlator.ConsumeLogs(t.Context(), theft("a")))
+	require.Error(t, correlator.ConsumeLogs(t.Context(), theft()))
 	require.ErrorContains(t, correlator.Shutdown(t.Context()), "detections lost: 1")
 
 	correlator, telemetry := newProcessor(t, consumertest.NewErr(consumererror.NewPermanent(errors.New("no"))))
-	require.Error(t, correlator.ConsumeLogs(t.Context(), theft("a")))
+	require.Error(t, correlator.ConsumeLogs(t.Context(), theft()))
 	metadatatest.AssertEqualGpusecCorrelationDetectionsLost(t, telemetry, []metricdata.DataPoint[int64]{{Value: 1}}, metricdatatest.IgnoreTimestamp())
 }
 

@@ -26,7 +26,7 @@ const (
 	// The generator makes a burst of calls and pauses, at a pace that loses nothing on two cores.
 	bursts, burstLength, pauseMilliseconds = 40, 5000, 50
 
-	records = bursts * burstLength
+	records = bursts*burstLength + 1 // and the server's own context
 	// exportTo leaves out compression on both sides, as it would dwarf what is being compared.
 	exportTo = `exporters: {otlp_grpc: {endpoint: %q, compression: none, tls: {insecure: true}}}` + "\n"
 )

@@ -53,7 +53,7 @@ func TestDemo(t *testing.T) {
 }
 
 func TestDemoReplaysWhereEBPFIsNotAllowed(t *testing.T) {
-	dir, err := os.MkdirTemp("", "demo-")
+	dir, err := os.MkdirTemp("", "demo-") //nolint:usetesting // another user cannot enter t.TempDir
 	require.NoError(t, err)
 	defer os.RemoveAll(dir)
 	program, err := os.ReadFile(filepath.Join(bin, "gpusecctl"))

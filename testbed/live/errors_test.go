@@ -65,7 +65,9 @@ func TestShippedConfigurationsAreValid(t *testing.T) {
 	configs, _ := filepath.Glob("../../deploy/*.yaml")
 	require.NotEmpty(t, configs)
 	for _, config := range configs {
-		output, err := exec.Command(filepath.Join(bin, "otelcol-gpusec"), "validate", "--config", config).CombinedOutput()
+		command := exec.Command(filepath.Join(bin, "otelcol-gpusec"), "validate", localConfig(t), "--config", config)
+		command.Env = []string{"OTLP_ENDPOINT=127.0.0.1:4317"}
+		output, err := command.CombinedOutput()
 		assert.NoError(t, err, "%s: %s", config, output)
 	}
 }

@@ -106,7 +106,8 @@ func TestExfiltrationReachesTheBackendAsOneTrace(t *testing.T) {
 			assert.Equal(t, root.text("trace"), replayed.ID)
 			assert.Equal(t, root.text("gpusec.detection.summary"), replayed.Summary)
 			assert.Equal(t, "model-exfiltration high", replayed.Rule+" "+replayed.Severity)
-			assert.Equal(t, thief, played{replayed.ContainerID, replayed.PID})
+			assert.Equal(t, thief.id, replayed.ContainerID)
+			assert.Equal(t, thief.pid, replayed.PID)
 		}
 	})
 }
