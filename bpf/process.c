@@ -96,6 +96,24 @@ static __always_inline void append_cgroup_and_executable(struct process_buffer *
 	buffer->record.executable_len = append_path(buffer, &executable->f_path, &fs->root);
 }
 
+static __always_inline bool is_oci_runtime(struct task_struct *task)
+{
+	char name[8] = {};
+	bpf_probe_read_kernel_str(name, sizeof(name), BPF_CORE_READ(task, mm, exe_file, f_path.dentry, d_name.name));
+	return EQUALS(name, "runc") || EQUALS(name, "crun");
+}
+
+// Gives the process the runtime's role if this task, the process itself or its parent, is one.
+static __always_inline bool take_runtime_role(struct process *process, struct task_struct *task)
+{
+	if (!is_oci_runtime(task))
+		return false;
+	process->role = ROLE_RUNTIME;
+	process->runtime_root = (__u64)BPF_CORE_READ(task, fs, root.dentry);
+	process->runtime_mounts = (__u64)BPF_CORE_READ(task, nsproxy, mnt_ns);
+	return true;
+}
+
 // Runs before the child is first scheduled, so the child does nothing unseen.
 SEC("tp_btf/sched_process_fork")
 int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
@@ -112,24 +130,19 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 	} else if (!in_scope(child)) {
 		return 0;
 	}
+	bool from_unwatched_runtime = !inherited && take_runtime_role(&fresh, parent);
 	struct process *process = watch(child, &fresh);
 	if (!process)
 		return 0;
 	struct process_buffer *buffer = describe(SLOT_FORK, KIND_FORK, child, parent, process);
 	if (!buffer)
 		return 0;
+	buffer->record.role_is_new = from_unwatched_runtime;
 	// Otherwise user space knows both from the parent.
 	if (!inherited || cgroup_of(child) != cgroup_of(parent))
 		append_cgroup_and_executable(buffer, child);
 	send(&lifecycle, SOURCE_PROCESS, &buffer->record, record_size(buffer));
 	return 0;
-}
-
-static __always_inline bool is_oci_runtime(struct task_struct *task)
-{
-	char name[8] = {};
-	bpf_probe_read_kernel_str(name, sizeof(name), BPF_CORE_READ(task, mm, exe_file, f_path.dentry, d_name.name));
-	return EQUALS(name, "runc") || EQUALS(name, "crun");
 }
 
 // Runtimes re-execute a sealed copy of themselves through a file descriptor.
@@ -144,15 +157,11 @@ static __always_inline bool is_reexec(struct linux_binprm *binprm)
 static __always_inline enum role role_after_exec(struct process *process, struct task_struct *task,
 						 struct linux_binprm *binprm)
 {
-	__u64 root = (__u64)BPF_CORE_READ(task, fs, root.dentry);
-	if (process->role == ROLE_NONE && is_oci_runtime(task)) {
-		process->runtime_root = root;
-		process->runtime_mounts = (__u64)BPF_CORE_READ(task, nsproxy, mnt_ns);
+	if (process->role == ROLE_NONE && take_runtime_role(process, task))
 		return ROLE_RUNTIME;
-	}
 	if (process->role != ROLE_RUNTIME)
 		return process->role;
-	if (root != process->runtime_root)
+	if ((__u64)BPF_CORE_READ(task, fs, root.dentry) != process->runtime_root)
 		return ROLE_CONTAINER;
 	return is_reexec(binprm) || is_oci_runtime(task) ? ROLE_RUNTIME : ROLE_HOOK;
 }
@@ -207,9 +216,15 @@ static __always_inline struct process_buffer *describe_found(enum slot slot, str
 	struct process *process = adopt(task);
 	if (!process)
 		return NULL;
-	struct process_buffer *buffer = describe(slot, KIND_FOUND, task, BPF_CORE_READ(task, real_parent), process);
-	if (buffer)
-		append_cgroup_and_executable(buffer, task);
+	// With a scope such as the pods' cgroup, the runtime is outside, and only its child is moved in.
+	struct task_struct *parent = BPF_CORE_READ(task, real_parent);
+	bool from_unwatched_runtime =
+		slot == SLOT_MOVE && process->role == ROLE_NONE && take_runtime_role(process, parent);
+	struct process_buffer *buffer = describe(slot, KIND_FOUND, task, parent, process);
+	if (!buffer)
+		return NULL;
+	buffer->record.role_is_new = from_unwatched_runtime;
+	append_cgroup_and_executable(buffer, task);
 	return buffer;
 }
 

@@ -26,7 +26,7 @@ enum source {
 	SOURCE_COUNT,
 };
 
-// A process's place in an OCI runtime's tree. It is inherited at fork and changes only at exec.
+// A process's place in an OCI runtime's tree. It is inherited at fork, and changes at exec.
 enum role {
 	ROLE_NONE,
 	ROLE_RUNTIME,

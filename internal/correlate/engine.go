@@ -74,7 +74,6 @@ type observation struct {
 	record plog.LogRecord
 	origin event.Origin
 	facts  event.Facts
-	kept   *sample
 }
 
 // Observe adds a baseline verdict to each of our records, and leaves all others as they are.
@@ -128,7 +127,6 @@ func (e *Engine) observe(ctx context.Context, o *observation, result *Result) {
 		}
 		return ok && err == nil
 	}
-	o.kept = nil
 	first := true
 	for _, s := range steps {
 		if !holds(s, s.where) {
@@ -178,13 +176,13 @@ func (e *Engine) advance(o *observation, s *step, isConfirmed bool, result *Resu
 	before := sub.buckets
 	sub.newest = max(sub.newest, h.last)
 	var own *track
-	sub.buckets += sub.whole.add(s, &h, isConfirmed)
 	if onHost {
 		own = sub.whole
 	} else if rule.byProcess && process != "" {
 		own = sub.trackOf(process, rule)
 		sub.buckets += own.add(s, &h, isConfirmed)
 	}
+	sub.buckets += sub.whole.add(s, &h, isConfirmed)
 	sub.trim()
 	e.buckets += sub.buckets - before
 	e.evict(key, o.facts.Uptime, result)
@@ -241,14 +239,7 @@ func (e *Engine) hitOf(o *observation, s *step) hit {
 }
 
 func (o *observation) sample() *sample {
-	if o.kept == nil {
-		o.kept = &sample{
-			attributes: pcommon.NewMap(),
-			facts:      o.facts,
-			body:       o.record.Body().Str(),
-			wall:       o.record.Timestamp().AsTime(),
-		}
-		o.record.Attributes().CopyTo(o.kept.attributes)
-	}
-	return o.kept
+	kept := &sample{attributes: pcommon.NewMap(), facts: o.facts, body: o.record.Body().Str(), wall: o.record.Timestamp().AsTime()}
+	o.record.Attributes().CopyTo(kept.attributes)
+	return kept
 }

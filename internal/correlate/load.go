@@ -64,7 +64,7 @@ func addRules(rules map[string]*Rule, files fs.FS, name string, conditions condi
 		return err
 	}
 	defer file.Close()
-	documents, err := yamlfile.Decode[ruleFile](file)
+	documents, err := yamlfile.Decode[ruleFile](file, "where", "confirmed_by", "count", "bytes", "within", "after")
 	if err != nil {
 		return err
 	}

@@ -59,6 +59,7 @@ func TestABadRuleNamesItsFileLineAndCause(t *testing.T) {
 		{"bytes: 1 MiB", "after: [upload]", `line 9: after: "upload" is not an earlier step`},
 		{"bytes: 1 MiB", "within: 2m", `line 9: within "2m" must be a duration from 1ms to 1m0s`},
 		{"bytes: 1 MiB", "optional: true", "needs a step that is not optional"},
+		{"bytes: 1 MiB", "bytes:", "line 9: bytes has no value"},
 		{"{target}", "{peer}", "line 10: {peer} is not one of"},
 		{"id:", "version: 2\nid:", "version is 2"},
 		{"id:", ownRule + "---\nid:", "line 12: rule big-upload is defined twice"},

@@ -28,7 +28,7 @@ type scalar = yamlfile.Scalar
 
 // ruleFile is the format that docs/rules.md describes.
 type ruleFile struct {
-	Version             int         `yaml:"version"`
+	Version             scalar      `yaml:"version"`
 	ID                  scalar      `yaml:"id"`
 	Description         string      `yaml:"description"`
 	Severity            scalar      `yaml:"severity"`
@@ -46,7 +46,7 @@ type stepEntry struct {
 	Event       scalar   `yaml:"event"`
 	Where       scalar   `yaml:"where"`
 	ConfirmedBy scalar   `yaml:"confirmed_by"`
-	Count       uint32   `yaml:"count"`
+	Count       scalar   `yaml:"count"`
 	Bytes       scalar   `yaml:"bytes"`
 	Within      scalar   `yaml:"within"`
 	After       []scalar `yaml:"after"`
@@ -163,7 +163,6 @@ func (r *Rule) addStep(entry *stepEntry, conditions conditionParser) error {
 		index:    len(r.steps),
 		name:     entry.Name.Text,
 		event:    event.Name(entry.Event.Text),
-		count:    max(int64(entry.Count), 1),
 		within:   r.window,
 		optional: entry.Optional,
 		says:     entry.Says.Text,
@@ -186,6 +185,10 @@ func (r *Rule) addStep(entry *stepEntry, conditions conditionParser) error {
 		}
 		s.after = append(s.after, earlier)
 	}
+	if err := entry.Count.Count("count", &s.count); err != nil {
+		return err
+	}
+	s.count = max(s.count, 1)
 	if entry.Bytes.Text != "" {
 		bytes, err := humanize.ParseBytes(entry.Bytes.Text)
 		if err != nil || bytes > math.MaxInt64 {

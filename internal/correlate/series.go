@@ -27,16 +27,20 @@ type hit struct {
 	count, bytes int64
 	target       uint64 // a hash
 	record       *observation
+	kept         *sample // once a series has needed it
 }
 
 // sampleLike spares a copy of the record where it only continues the stream of sums in a neighbour.
-func (h *hit) sampleLike(neighbour bucket) *sample {
-	kept := neighbour.sample
-	if kept != nil && h.bytes > 0 && !neighbour.mixed && neighbour.target == h.target &&
-		kept.facts.Process.Key == h.record.facts.Process.Key {
-		return kept
+func (h *hit) sampleLike(neighbour *bucket) *sample {
+	switch {
+	case h.kept != nil:
+	case neighbour.sample != nil && h.bytes > 0 && !neighbour.mixed && neighbour.target == h.target &&
+		neighbour.sample.facts.Process == h.record.facts.Process:
+		h.kept = neighbour.sample
+	default:
+		h.kept = h.record.sample()
 	}
-	return h.record.sample()
+	return h.kept
 }
 
 // bucket sums the hits that ended in one slice of time. The slices are fixed on the boot clock,
@@ -70,7 +74,7 @@ func (s *series) add(h *hit, window time.Duration) int {
 	b.count, b.bytes = addCapped(b.count, h.count), addCapped(b.bytes, h.bytes)
 	b.mixed = b.mixed || b.target != h.target
 	if h.bytes > b.sampleBytes {
-		b.sample, b.sampleBytes = h.sampleLike(buckets[max(at-1, 0)]), h.bytes
+		b.sample, b.sampleBytes = h.sampleLike(&buckets[max(at-1, 0)]), h.bytes
 	}
 
 	if oldest := buckets[len(buckets)-1].last - window - lateness; buckets[0].last < oldest {

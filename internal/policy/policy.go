@@ -20,7 +20,7 @@ type scalar = yamlfile.Scalar
 
 // policyFile is the format that docs/policy.md describes.
 type policyFile struct {
-	Version   int             `yaml:"version"`
+	Version   scalar          `yaml:"version" json:"-"`
 	Workloads []workloadEntry `yaml:"workloads"`
 	Host      struct {
 		Egress []scalar `yaml:"egress"`
@@ -39,7 +39,7 @@ type workloadEntry struct {
 	} `yaml:"match"`
 	Role        scalar   `yaml:"role"`
 	GPU         *bool    `yaml:"gpu"`
-	MaxContexts uint16   `yaml:"max_contexts"`
+	MaxContexts scalar   `yaml:"max_contexts"`
 	Modules     []scalar `yaml:"modules"`
 	Exec        []scalar `yaml:"exec"`
 	Egress      []scalar `yaml:"egress"`
@@ -86,7 +86,8 @@ func Load(path string) (*Policy, error) {
 
 // Parse reads a policy.
 func Parse(r io.Reader) (*Policy, error) {
-	documents, err := yamlfile.Decode[policyFile](r)
+	documents, err := yamlfile.Decode[policyFile](r, "modules", "exec", "egress",
+		"image", "namespace", "pod", "container", "slurm_account", "executable")
 	if err != nil {
 		return nil, err
 	}
@@ -120,21 +121,23 @@ func Parse(r io.Reader) (*Policy, error) {
 
 func parseEntry(w *workloadEntry) (*entry, error) {
 	e := &entry{
-		image:       newGlob(w.Match.Image.Text),
-		namespace:   newGlob(w.Match.Namespace.Text),
-		pod:         newGlob(w.Match.Pod.Text),
-		container:   newGlob(w.Match.Container.Text),
-		account:     newGlob(w.Match.SlurmAccount.Text),
-		executable:  newGlob(w.Match.Executable.Text),
-		role:        strings.ToLower(w.Role.Text),
-		gpu:         w.GPU,
-		maxContexts: int64(w.MaxContexts),
+		image:      newGlob(w.Match.Image.Text),
+		namespace:  newGlob(w.Match.Namespace.Text),
+		pod:        newGlob(w.Match.Pod.Text),
+		container:  newGlob(w.Match.Container.Text),
+		account:    newGlob(w.Match.SlurmAccount.Text),
+		executable: newGlob(w.Match.Executable.Text),
+		role:       strings.ToLower(w.Role.Text),
+		gpu:        w.GPU,
 	}
 	if e.executable == nil && e.matchesWorkload(&event.Workload{}) {
 		return nil, w.Name.Errorf("workload %q needs a match: image, namespace, pod, container, slurm_account or executable", w.Name.Text)
 	}
 	if !slices.Contains(roles, e.role) {
 		return nil, w.Role.Errorf("role %q is not one of inference, training, interactive", w.Role.Text)
+	}
+	if err := w.MaxContexts.Count("max_contexts", &e.maxContexts); err != nil {
+		return nil, err
 	}
 	if w.Modules != nil {
 		e.modules = map[string]bool{}

@@ -108,7 +108,7 @@ func TestLearningEndsWithTheWarmupAndStaysWithItsWorkload(t *testing.T) {
 }
 
 func TestTheHashIgnoresLayout(t *testing.T) {
-	saved := "\ufeff# comment\r\n---\r\n" + strings.ReplaceAll(sample, "\n", "  \r\n")
+	saved := "\ufeff# comment\r\n---\r\nversion: \"1\"\r\n" + strings.ReplaceAll(sample, "\n", "  \r\n")
 	assert.Equal(t, mustParse(t, sample).Hash, mustParse(t, saved).Hash)
 	assert.NotEqual(t, mustParse(t, sample).Hash, mustParse(t, strings.Replace(sample, "/8", "/9", 1)).Hash)
 }
@@ -124,6 +124,10 @@ func TestABadPolicyNamesItsLineAndCause(t *testing.T) {
 		{":8443", ":99999", "line 9: egress \"192.0.2.1:99999\": the port"},
 		{`{pod: "sealed-*"}`, "{}", `line 10: workload "sealed" needs a match`},
 		{"egress: []", "egress: 10.0.0.0/8", "line 12: "},
+		{"egress: []", "egress: # none yet", "line 12: egress has no value"},
+		{"namespace: prod", `namespace: ""`, "line 3: namespace has no value"},
+		{"max_contexts: 1", "max_contexts: two", `line 6: max_contexts "two" is not a whole number`},
+		{"  - name: llm", "\t- name: llm", "line 2: found a tab"},
 		{"name: sealed", "role: training", "workload number 2 has no name"},
 		{"host:", "---\nhost:", "several YAML documents"},
 		{"host:", "version: 2\nhost:", "version is 2"},

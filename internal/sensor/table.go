@@ -30,6 +30,7 @@ type Process struct {
 	// UsesGPU is set by the GPU sensors, and inherited.
 	UsesGPU bool
 
+	posesAsRuntime     bool
 	cgroup             uint64
 	executedAt         time.Duration
 	previousExecutable string
@@ -119,10 +120,12 @@ func (t *table) apply(raw []byte) {
 	t.live.Add(id, process)
 	process.ParentPID = int64(record.ParentPid)
 	process.UserID = int64(header.Who.Uid)
-	process.Role = record.Role
 	parent := t.find(processID{record.ParentPid, record.ParentStart})
 	if header.Kind == bpf.KIND_FORK && parent != nil {
 		process.inherit(parent)
+	}
+	if !process.posesAsRuntime {
+		process.Role = record.Role
 	}
 	if textSize(record) == 0 {
 		return
@@ -135,11 +138,14 @@ func (t *table) apply(raw []byte) {
 	process.cgroup, process.Workload = header.Who.Cgroup, t.workloadOf(header.Who.Cgroup)
 	if header.Kind != bpf.KIND_EXEC {
 		process.Executable = texts.executable
+		if record.RoleIsNew {
+			t.followUnwatchedRuntime(process)
+		}
 		return
 	}
 	process.previousExecutable, process.Executable = process.Executable, texts.executable
 	process.executedAt = time.Duration(header.Time)
-	if record.RoleIsNew {
+	if record.RoleIsNew && !process.posesAsRuntime {
 		t.takeRole(process, parent, record, texts)
 	}
 	t.notify(header, Change{Args: texts.args, NewRole: record.RoleIsNew})
@@ -149,36 +155,7 @@ func (p *Process) inherit(parent *Process) {
 	p.Executable = parent.Executable
 	p.Workload, p.cgroup = parent.Workload, parent.cgroup
 	p.Launch, p.HookStage = parent.Launch, parent.HookStage
-	p.UsesGPU = parent.UsesGPU
-}
-
-func (t *table) takeRole(process, parent *Process, record *bpf.ProcessRecord, texts processTexts) {
-	if process.Role == bpf.ROLE_RUNTIME {
-		// Anyone can call a program runc. Only the host's root is believed about a container's names.
-		if record.Header.Who.Uid == 0 && process.Workload == nil {
-			process.Launch = t.resolver.Launch(texts.args, texts.cwd, process.Key)
-		}
-		if process.Launch != nil {
-			process.Launch.RuntimeCgroup = process.cgroup
-		}
-		return
-	}
-	launch := process.Launch
-	switch {
-	case launch == nil:
-	case process.Role == bpf.ROLE_HOOK:
-		process.HookStage = launch.HookStage(texts.args, record.InRuntimeMounts)
-	case launch.Creates() && process.cgroup != launch.RuntimeCgroup:
-		t.resolver.Bind(texts.cgroup, launch.Workload)
-		t.cgroups.Add(process.cgroup, launch.Workload)
-		process.Workload = launch.Workload
-		// The runtime's helper inside the container starts its startContainer hooks.
-		if parent != nil && parent.cgroup == process.cgroup {
-			process.HookStage = "startContainer"
-		} else {
-			process.FirstInContainer = true
-		}
-	}
+	p.UsesGPU, p.posesAsRuntime = parent.UsesGPU, parent.posesAsRuntime
 }
 
 func (t *table) notify(header bpf.Header, change Change) {

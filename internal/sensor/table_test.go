@@ -68,5 +68,6 @@ func TestOnlyTheHostsRootCanLaunchAContainer(t *testing.T) {
 		table.apply(encode(t, record, test.cgroup, "/tmp/runc", "runc", "run", "victim"))
 		_, process := table.identify(record.Header.Who, 2)
 		assert.Equal(t, test.believed, process.Launch != nil, "%+v", test)
+		assert.Equal(t, process.Workload == nil, process.Role == bpf.ROLE_RUNTIME, "a tenant cannot hide behind the name")
 	}
 }

@@ -16,6 +16,9 @@ type Placement struct {
 	Owners []string
 }
 
+// IsWorkload reports whether the path names a container or a job.
+func (p Placement) IsWorkload() bool { return p.ContainerID != "" || p.SlurmJob != "" }
+
 var (
 	containerSegment = regexp.MustCompile(
 		`^(?:(?:docker|cri-containerd|nerdctl|crio|libpod|libpod-payload)-|.*\.slice:[a-z-]+:)?([0-9a-f]{64})(?:\.scope)?$`)

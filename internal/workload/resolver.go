@@ -67,7 +67,7 @@ func (r *Resolver) ForCgroup(cgroup string) *event.Workload {
 		}
 	}
 	placement := ParseCgroup(cgroup)
-	if placement.ContainerID == "" && placement.SlurmJob == "" {
+	if !placement.IsWorkload() {
 		return nil
 	}
 	// Names decide which policy applies, so they come from the owner that the host vouches for.

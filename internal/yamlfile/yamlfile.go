@@ -3,11 +3,14 @@ package yamlfile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -20,10 +23,15 @@ const (
 	Version = 1
 )
 
-var unknownKey = regexp.MustCompile(`field (\S+) not found in type \S+`)
+var (
+	unknownKey = regexp.MustCompile(`field (\S+) not found in type \S+`)
+	plainer    = strings.NewReplacer("yaml: ", "",
+		"character that cannot start any token", "a tab, or another character that YAML does not allow here")
+)
 
 // Decode returns the file's documents. An unknown key is an error, and so is a file with no content.
-func Decode[T any](r io.Reader) ([]*T, error) {
+// So is one of needValues with nothing after it, which could mean either "none" or "any".
+func Decode[T any](r io.Reader, needValues ...string) ([]*T, error) {
 	data, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
 	if err != nil {
 		return nil, err
@@ -44,13 +52,39 @@ func Decode[T any](r io.Reader) ([]*T, error) {
 		case errors.Is(err, io.EOF) && documents == nil:
 			return nil, errors.New("the file is empty")
 		case errors.Is(err, io.EOF):
-			return documents, nil
+			return documents, refuseBlank(data, needValues)
 		case err != nil:
-			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, errors.New(plainer.Replace(err.Error()))
 		case document != nil:
 			documents = append(documents, document)
 		}
 	}
+}
+
+func refuseBlank(data []byte, keys []string) error {
+	var check func(node *yaml.Node) error
+	check = func(node *yaml.Node) error {
+		for i, child := range node.Content {
+			isValue := node.Kind == yaml.MappingNode && i%2 == 1
+			isBlank := child.Kind == yaml.ScalarNode && (child.Tag == "!!null" || strings.TrimSpace(child.Value) == "")
+			if isValue && isBlank && slices.Contains(keys, node.Content[i-1].Value) {
+				key := node.Content[i-1]
+				return fmt.Errorf("line %d: %s has no value: give it one ([] for an empty list), or remove it", key.Line, key.Value)
+			}
+			if err := check(child); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	// The data has been decoded once, so the only error left is its end.
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	for document := new(yaml.Node); decoder.Decode(document) == nil; {
+		if err := check(document); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Scalar is a single value that remembers its line.
@@ -85,10 +119,19 @@ func (s Scalar) Parse(into encoding.TextUnmarshaler) error {
 	return nil
 }
 
-// CheckVersion accepts a file that names no version, or one that this release reads.
-func CheckVersion(version int) error {
-	if version < 0 || version > Version {
-		return fmt.Errorf("version is %d, but this release reads up to %d", version, Version)
+// Count reads a whole number, quoted or not. It is 0 if the value was not written.
+func (s Scalar) Count(key string, into *int64) (err error) {
+	if *into, err = strconv.ParseInt(cmp.Or(s.Text, "0"), 10, 64); err != nil || *into < 0 {
+		return s.Errorf("%s %q is not a whole number", key, s.Text)
 	}
 	return nil
+}
+
+// CheckVersion accepts a file that names no version, or one that this release reads.
+func CheckVersion(value Scalar) error {
+	var version int64
+	if err := value.Count("version", &version); err != nil || version <= Version {
+		return err
+	}
+	return value.Errorf("version is %d, but this release reads up to %d", version, Version)
 }

@@ -25,6 +25,7 @@ import (
 
 const (
 	streamLength = 300_000
+	targetRate   = 1_000_000 // events a second, on one core
 	batchLength  = 512
 )
 
@@ -92,7 +93,7 @@ func benchCorrelator(ctx context.Context, results map[string]result) error {
 			}
 			ours, stock = append(ours, rate), append(stock, stockRate)
 		}
-		results[fmt.Sprintf("correlator_%d_workloads", workloads)] = newResult("events/s", ours).against(stock)
+		results[fmt.Sprintf("correlator_%d_workloads", workloads)] = newResult("events/s", ours).against(median(stock), targetRate)
 	}
 	return nil
 }

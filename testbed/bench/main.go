@@ -39,11 +39,8 @@ func newResult(unit string, ours []float64) result {
 	return result{Ours: median(ours), Range: [2]float64{slices.Min(ours), slices.Max(ours)}, Unit: unit}
 }
 
-// against sets the target of twice the baseline.
-func (r result) against(baseline []float64) result {
-	r.Baseline = new(median(baseline))
-	r.Target = new(2 * *r.Baseline)
-	r.Met = new(r.Ours >= *r.Target)
+func (r result) against(baseline, target float64) result {
+	r.Baseline, r.Target, r.Met = &baseline, &target, new(r.Ours >= target)
 	return r
 }
 
@@ -79,7 +76,7 @@ func run(ctx context.Context, bin, out string) error {
 		comparison, verdict := "\t", ""
 		if r.Baseline != nil {
 			comparison = fmt.Sprintf("%s\t%.2f", number(*r.Baseline), r.Ours / *r.Baseline)
-			verdict = map[bool]string{true: "met", false: "missed"}[*r.Met]
+			verdict = number(*r.Target) + map[bool]string{true: " met", false: " missed"}[*r.Met]
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s-%s\t%s\t%s\t%s\n", name, number(r.Ours), number(r.Range[0]), number(r.Range[1]), comparison, r.Unit, verdict)
 	}

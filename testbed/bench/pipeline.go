@@ -109,7 +109,7 @@ func benchPipeline(ctx context.Context, bin string, results map[string]result) e
 		}
 	}
 	results["kernel_to_otlp"] = newResult("records/s", perSecond)
-	results["kernel_to_otlp_cpu"] = newResult("records/CPU-s", ours).against(stock)
+	results["kernel_to_otlp_cpu"] = newResult("records/CPU-s", ours).against(median(stock), 2*median(stock))
 	return nil
 }
 

@@ -36,6 +36,18 @@ func TestHooksAndProcessesOfAShortLivedContainer(t *testing.T) {
 	assert.Len(t, own.where("gpusec.workload.key", own[0].text("gpusec.workload.key")), len(own))
 }
 
+func TestAContainerIsKnownThoughItsRuntimeIsOutsideTheScope(t *testing.T) {
+	s := newStage(t)
+	collector := s.collect(rig.CollectorOptions{Policy: scene.Policy()})
+	thief := scene.Server("llm-0", scene.Burst, scene.LoadUnknown, scene.Upload)
+	thief.ID, thief.RuntimeOutside = "by-hand", true
+	c := s.play(thief)[0]
+	own := s.finish(collector).of(c).where("k8s.pod.name", "llm-0")
+	assert.Equal(t, []string{"createContainer"}, own.named("gpusec.hook.exec").texts("gpusec.hook.stage"), "other hooks run outside")
+	assert.Len(t, own.named("gpusec.container.start"), 1)
+	assert.Equal(t, []string{"high"}, own.named("gpusec.detection").texts("gpusec.detection.severity"))
+}
+
 func TestATenantsTextStaysTextAndItsSecretsStayOut(t *testing.T) {
 	const name = "/app/\xff\x1b[2J\nrun"
 	s := newStage(t)

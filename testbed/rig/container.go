@@ -36,6 +36,8 @@ type Container struct {
 	Mounts           []specs.Mount
 	Libcuda          string // where its own copy of the stand-in lies
 	ID               string // random if empty
+	// RuntimeOutside starts runc outside the scope, as a kubelet would.
+	RuntimeOutside bool
 }
 
 // Running is a container that was started.
@@ -60,7 +62,11 @@ func (r *Rig) Start(c Container) (*Running, error) {
 	}
 	state := filepath.Join(r.Dir, "runc")
 	command := exec.Command(r.runc, "--root", state, "run", "--bundle", run.bundle, "--pid-file", filepath.Join(run.bundle, "pid"), run.ID)
-	if run.runc, err = r.StartInScope(command); err != nil {
+	start := r.StartInScope
+	if c.RuntimeOutside {
+		start = r.startOnNetwork
+	}
+	if run.runc, err = start(command); err != nil {
 		return nil, err
 	}
 	r.OnClose(func() error {

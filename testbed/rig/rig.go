@@ -3,6 +3,7 @@
 package rig
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -141,7 +142,13 @@ func (r *Rig) StartInScope(command *exec.Cmd) (*Program, error) {
 		return nil, err
 	}
 	defer cgroup.Close()
+	command.SysProcAttr = &unix.SysProcAttr{UseCgroupFD: true, CgroupFD: int(cgroup.Fd())}
+	return r.startOnNetwork(command)
+}
+
+func (r *Rig) startOnNetwork(command *exec.Cmd) (*Program, error) {
+	command.SysProcAttr = cmp.Or(command.SysProcAttr, &unix.SysProcAttr{})
 	// Its own process group keeps a Ctrl-C from reaching it before the rig can clean up.
-	command.SysProcAttr = &unix.SysProcAttr{UseCgroupFD: true, CgroupFD: int(cgroup.Fd()), Setpgid: true}
+	command.SysProcAttr.Setpgid = true
 	return StartProgram(command, func() error { return netns.Set(r.Network.inside) })
 }

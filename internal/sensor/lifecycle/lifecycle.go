@@ -45,7 +45,7 @@ func report(change *sensor.Change, emit func(event.Event)) {
 			Stage: cmp.Or(process.HookStage, workload.StageUnknown),
 		})
 	case isHook, e.Workload == nil && !process.UsesGPU:
-	case process.Role == bpf.ROLE_RUNTIME && process.Launch != nil:
+	case process.Role == bpf.ROLE_RUNTIME:
 		// The runtime's own helpers pass through the container's cgroup.
 	case change.Exited:
 		exit := event.Exit{Code: int64(change.Status.ExitStatus())}
