@@ -21,7 +21,7 @@ build: ## Build bin/otelcol-gpusec and bin/gpusecctl
 	@go build -ldflags=-s -o bin/ ./cmd/...
 
 run: build ## Watch this machine. CGROUP=dir narrows the scope, and POLICY=file declares baselines
-	@bin/gpusecctl preflight || { echo "To run it as root: sudo bin/otelcol-gpusec --config deploy/local.yaml"; exit 1; }
+	@bin/gpusecctl preflight || { echo "To run it as root: sudo$(if $(GPUSEC_CGROUP), GPUSEC_CGROUP=$(GPUSEC_CGROUP))$(if $(GPUSEC_POLICY), GPUSEC_POLICY=$(GPUSEC_POLICY)) bin/otelcol-gpusec --config deploy/local.yaml"; exit 1; }
 	@exec bin/otelcol-gpusec --config deploy/local.yaml
 
 demo: testbed ## Catch an imitated model theft, with no GPU

@@ -9,6 +9,7 @@
 #define AF_INET6 10
 #define SOCK_STREAM 1
 #define ETH_P_IP 0x0800
+#define LOOPBACK_IFINDEX 1
 #define PROTO_TCP 6
 #define PROTO_UDP 17
 #define UDP_HEADER_SIZE 8
@@ -144,6 +145,26 @@ static __always_inline __s64 new_tcp_payload(struct __sk_buff *skb, __u32 offset
 	return payload;
 }
 
+// The packet has passed its namespace's NAT, which may have sent it to a proxy or a service's
+// backend. The socket still knows whom the process asked for.
+static __always_inline void take_connected_peer(struct __sk_buff *skb, struct bpf_sock *sk, struct total_key *key)
+{
+	__u32 *peer = (__u32 *)key->peer, asked[4] = {peer[0], peer[1], peer[2]};
+	if (skb->protocol == bpf_htons(ETH_P_IP)) {
+		asked[3] = sk->dst_ip4;
+		barrier_var(asked[3]); // the verifier allows these fields only at fixed offsets
+	} else {
+		asked[0] = sk->dst_ip6[0];
+		asked[1] = sk->dst_ip6[1];
+		asked[2] = sk->dst_ip6[2];
+		asked[3] = sk->dst_ip6[3];
+	}
+	if ((asked[0] ^ peer[0]) | (asked[1] ^ peer[1]) | (asked[2] ^ peer[2]) | (asked[3] ^ peer[3]))
+		key->stays_local = false;
+	__builtin_memcpy(peer, asked, sizeof(asked));
+	key->port = bpf_ntohs(sk->dst_port);
+}
+
 SEC("cgroup_skb/egress")
 int on_packet(struct __sk_buff *skb)
 {
@@ -155,27 +176,34 @@ int on_packet(struct __sk_buff *skb)
 		count_loss(SOURCE_EGRESS);
 		return ALLOW;
 	}
-	struct total_key key = {.measure = MEASURE_EGRESS};
+	struct total_key key = {.measure = MEASURE_EGRESS, .stays_local = skb->ifindex == LOOPBACK_IFINDEX};
 	__u32 offset = state->is_agents ? 0 : parse_ip(skb, &key);
 	if (!offset)
 		return ALLOW;
 
 	__s64 payload = (__s64)skb->len - offset;
-	// Who began an exchange of datagrams is not tracked, so every one counts as outbound.
-	if (sk->type != SOCK_STREAM)
-		state->opener = OPENER_LOCAL;
-	if (key.protocol == PROTO_TCP && sk->type == SOCK_STREAM)
+	struct ports ports;
+	if (sk->type == SOCK_STREAM && key.protocol == PROTO_TCP) {
+		// For a listener older than the agent, this is the first sign of what it is.
+		if (sk->state == BPF_TCP_LISTEN)
+			state->opener = OPENER_PEER;
 		payload = new_tcp_payload(skb, offset, state);
-	else if (key.protocol == PROTO_UDP)
-		payload -= UDP_HEADER_SIZE;
+		take_connected_peer(skb, sk, &key);
+	} else {
+		// Who began an exchange of datagrams is not tracked, so every one counts as outbound.
+		state->opener = OPENER_LOCAL;
+		// Even a connected socket can send to another address, so only the packet can tell.
+		if (key.protocol == PROTO_UDP && !bpf_skb_load_bytes(skb, offset, &ports, sizeof(ports))) {
+			payload -= UDP_HEADER_SIZE;
+			key.port = bpf_ntohs(ports.destination);
+		}
+	}
 	if (payload <= 0)
 		return ALLOW;
 
 	// A client's port says nothing, and would make an entry of every connection.
-	struct ports ports;
-	if (state->opener != OPENER_PEER && (key.protocol == PROTO_TCP || key.protocol == PROTO_UDP) &&
-	    !bpf_skb_load_bytes(skb, offset, &ports, sizeof(ports)))
-		key.port = bpf_ntohs(ports.destination);
+	if (state->opener == OPENER_PEER)
+		key.port = 0;
 	key.opener = state->opener;
 	key.who = state->owner;
 	if (!key.who.pid)

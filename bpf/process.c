@@ -7,7 +7,7 @@
 #define SIGNAL_GROUP_EXIT 0x4
 
 // The cgroup beneath which processes are watched, or 0 for all.
-const volatile __u64 scope;
+volatile __u64 scope;
 const volatile __u32 agent_pid;
 
 // The kernel never re-enters a program on one CPU, but one program may interrupt another.

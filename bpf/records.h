@@ -104,6 +104,7 @@ enum measure {
 	MEASURE_MIGRATE_TO_DEVICE,
 	MEASURE_COPY_TO_HOST,
 	MEASURE_EGRESS,
+	MEASURE_ENTRIES, // bookkeeping: how many entries a cgroup has in this table
 };
 
 enum opener {
@@ -119,8 +120,9 @@ struct total_key {
 	__u8 peer[16]; // IPv4 as ::ffff:a.b.c.d
 	__u16 port;
 	__u8 protocol;
-	__u8 size_class; // keeps a few huge allocations from hiding many small ones
-	__u32 zero;	 // keys are hashed, so they have no padding
+	__u8 size_class;  // keeps a few huge allocations from hiding many small ones
+	bool stays_local; // it does not leave its network namespace
+	__u8 zero[3];	  // keys are hashed, so they have no padding
 };
 
 struct total {

@@ -92,6 +92,33 @@ static __always_inline struct process *begin_record(struct header *header, enum 
 	return identify_caller(&header->who);
 }
 
+#define ENTRIES_PER_CGROUP 512
+
+static __always_inline struct total *find_or_add(void *table, struct total_key *key, __u64 now)
+{
+	struct total *total = bpf_map_lookup_elem(table, key);
+	if (total)
+		return total;
+	struct total empty = {.first = now};
+	bpf_map_update_elem(table, key, &empty, BPF_NOEXIST);
+	return bpf_map_lookup_elem(table, key);
+}
+
+// Once a cgroup has used its share of the table, its further processes and peers are summed
+// together, so that one tenant cannot crowd out another.
+static __always_inline void keep_within_share(void *table, struct total_key *key)
+{
+	struct total_key share = {.who.cgroup = key->who.cgroup, .measure = MEASURE_ENTRIES};
+	struct total *entries = find_or_add(table, &share, 0);
+	if (entries && entries->count < ENTRIES_PER_CGROUP) {
+		__sync_fetch_and_add(&entries->count, 1);
+		return;
+	}
+	key->who = share.who;
+	__builtin_memset(key->peer, 0, sizeof(key->peer));
+	key->port = key->protocol = 0;
+}
+
 static __always_inline void add_to_total(enum source source, struct total_key *key, __u64 bytes)
 {
 	void *table = bpf_map_lookup_elem(&totals, &source);
@@ -100,9 +127,8 @@ static __always_inline void add_to_total(enum source source, struct total_key *k
 	__u64 now = bpf_ktime_get_boot_ns();
 	struct total *total = bpf_map_lookup_elem(table, key);
 	if (!total) {
-		struct total empty = {.first = now};
-		bpf_map_update_elem(table, key, &empty, BPF_NOEXIST);
-		total = bpf_map_lookup_elem(table, key);
+		keep_within_share(table, key);
+		total = find_or_add(table, key, now);
 	}
 	if (!total) {
 		count_loss(source);

@@ -92,22 +92,25 @@ func TestModelExfiltration(t *testing.T) {
 		events events
 		want   string
 	}{
-		"at every threshold":      {events{burst, module, upload}, "high by process"},
-		"module before burst":     {events{server.Loads(0, unknown), burst, upload}, "high by process"},
-		"ranges just over 2 MiB":  {events{server.Allocates(0, 800, 2*mib+4096), module, upload}, "high by process"},
-		"a sibling sends":         {events{burst, module, server.Sibling(2).Sends(3*second, stranger, 32*mib)}, "high by container"},
-		"at the window's end":     {events{burst, module, server.Sends(second+10*minute, stranger, 32*mib)}, "high by process"},
-		"the module is unhashed":  {events{burst, server.Loads(second, ""), upload}, "medium by process"},
-		"on the host":             {host.Steals(0), "high by process"},
-		"one allocation too few":  {events{server.Allocates(0, 255, 4096), module, upload}, ""},
-		"large allocations":       {events{server.Allocates(0, 999, 64*mib), module, upload}, ""},
-		"a declared module":       {events{burst, server.Loads(second, eventtest.KnownModule), upload}, ""},
-		"a declared peer":         {events{burst, module, server.Sends(3*second, eventtest.Store, 999*mib)}, ""},
-		"loopback":                {events{burst, module, server.Sends(3*second, netip.IPv6Loopback(), 999*mib)}, ""},
-		"an answer to a client":   {events{burst, module, answer}, ""},
-		"one byte too few":        {events{burst, module, server.Sends(3*second, stranger, 32*mib-1)}, ""},
-		"past the window's end":   {events{burst, module, server.Sends(2*second+10*minute, stranger, 32*mib)}, ""},
-		"upload before module":    {events{burst, upload, server.Loads(5*second, unknown), server.Sends(6*second, stranger, 1)}, ""},
+		"at every threshold":     {events{burst, module, upload}, "high by process"},
+		"module before burst":    {events{server.Loads(0, unknown), burst, upload}, "high by process"},
+		"ranges just over 2 MiB": {events{server.Allocates(0, 800, 2*mib+4096), module, upload}, "high by process"},
+		"a sibling sends":        {events{burst, module, server.Sibling(2).Sends(3*second, stranger, 32*mib)}, "high by container"},
+		"at the window's end":    {events{burst, module, server.Sends(second+10*minute, stranger, 32*mib)}, "high by process"},
+		"the module is unhashed": {events{burst, server.Loads(second, ""), upload}, "medium by process"},
+		"on the host":            {host.Steals(0), "high by process"},
+		"one allocation too few": {events{server.Allocates(0, 255, 4096), module, upload}, ""},
+		"large allocations":      {events{server.Allocates(0, 999, 64*mib), module, upload}, ""},
+		"a declared module":      {events{burst, server.Loads(second, eventtest.KnownModule), upload}, ""},
+		"a declared peer":        {events{burst, module, server.Sends(3*second, eventtest.Store, 999*mib)}, ""},
+		"loopback":               {events{burst, module, server.Sends(3*second, netip.IPv6Loopback(), 999*mib)}, ""},
+		"an answer to a client":  {events{burst, module, answer}, ""},
+		"one byte too few":       {events{burst, module, server.Sends(3*second, stranger, 32*mib-1)}, ""},
+		"past the window's end":  {events{burst, module, server.Sends(2*second+10*minute, stranger, 32*mib)}, ""},
+		"upload before module":   {events{burst, upload, server.Loads(5*second, unknown), server.Sends(6*second, stranger, 1)}, ""},
+		"a stray allocation, then the upload, then the burst": {
+			events{server.Loads(0, unknown), server.Allocates(second, 1, 4096), upload, server.Allocates(6*second, 600, 4096)}, "",
+		},
 		"another container sends": {events{burst, module, eventtest.InPod("b").Sends(3*second, stranger, 32*mib)}, ""},
 		"two host processes":      {append(host.Steals(0)[:2], host.Sibling(8).Sends(9*second, stranger, 99*mib)), ""},
 		"a burst in pieces": {
@@ -222,6 +225,10 @@ func TestRecordsThatCannotBeEvaluatedAreCounted(t *testing.T) {
 	result := newEngine(t, "", "").Observe(t.Context(), logs)
 	assert.EqualValues(t, 1, result.Skipped)
 	require.EqualError(t, result.Cause, "a gpusec.module.load record has no valid gpusec.uptime")
+
+	logs.ResourceLogs().At(0).ScopeLogs().At(0).LogRecords().At(0).Attributes().PutDouble("gpusec.bytes", 1)
+	result = newEngine(t, "", "").Observe(t.Context(), logs)
+	require.EqualError(t, result.Cause, "a gpusec.memory.alloc record has a gpusec.bytes that is not an integer")
 
 	logs.ResourceLogs().At(0).Resource().Attributes().PutInt("gpusec.schema.version", 2)
 	result = newEngine(t, "", "").Observe(t.Context(), logs)

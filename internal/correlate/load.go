@@ -30,6 +30,9 @@ func LoadRules(dir string, telemetry component.TelemetrySettings) ([]*Rule, erro
 		return nil, fmt.Errorf("built-in rules: %w", err)
 	}
 	if dir != "" {
+		if _, err := os.ReadDir(dir); err != nil {
+			return nil, fmt.Errorf("rules: %w", err)
+		}
 		own, err := readRules(os.DirFS(dir), ".", conditions)
 		if err != nil {
 			return nil, fmt.Errorf("rules in %s: %w", dir, err)

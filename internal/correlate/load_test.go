@@ -45,6 +45,12 @@ func TestOwnRulesAddToAndReplaceBuiltInOnes(t *testing.T) {
 	assert.Equal(t, []string{"model-exfiltration low"}, summaries(strings.Replace(ownRule, "big-upload", "model-exfiltration", 1)))
 }
 
+func TestOneRecordIsNotTwoSteps(t *testing.T) {
+	e := newEngine(t, "", rulesDir(t, ownRule+"  - {name: again, event: gpusec.network.egress, after: [upload]}\n"))
+	assert.Empty(t, observe(t, e, eventtest.Logs(server.Sends(0, stranger, mib))))
+	assert.Len(t, observe(t, e, eventtest.Logs(server.Sends(second, stranger, 1))), 1)
+}
+
 func TestABadRuleNamesItsFileLineAndCause(t *testing.T) {
 	for _, test := range []struct{ old, replacement, want string }{
 		{"severity: low", "severity: loud", `line 2: severity "loud" is not one of`},

@@ -107,9 +107,14 @@ func (s series) firstRun(step *step, t time.Duration) series {
 		for ; start < end && s[end].last-s[start].first > step.within; start++ {
 			count, bytes = count-s[start].count, bytes-s[start].bytes
 		}
-		if count >= step.count && bytes >= step.bytes {
-			return s[start : end+1]
+		if count < step.count || bytes < step.bytes {
+			continue
 		}
+		// A stray record before a burst is not its beginning.
+		for ; start < end && count-s[start].count >= step.count && bytes-s[start].bytes >= step.bytes; start++ {
+			count, bytes = count-s[start].count, bytes-s[start].bytes
+		}
+		return s[start : end+1]
 	}
 	return nil
 }

@@ -68,7 +68,11 @@ func (t *track) firstMatch(rule *Rule, c certainty, from time.Duration) (match, 
 // earliest is when a step's records begin to count: once each step that it follows has begun.
 func earliest(s *step, runs []series, from time.Duration) time.Duration {
 	for _, earlier := range s.after {
-		from = max(from, runs[earlier][0].first)
+		run := runs[earlier]
+		from = max(from, run[0].first)
+		if s.rule.steps[earlier].event == s.event { // one record must not be both steps
+			from = max(from, run[len(run)-1].last+1)
+		}
 	}
 	return from
 }

@@ -172,6 +172,7 @@ const (
 )
 
 // Peer is the other end of a connection. Port is 0 for a client, or where there are no ports.
+// Address is not valid in a sum over many peers.
 type Peer struct {
 	Address netip.Addr
 	Port    uint16
@@ -179,9 +180,14 @@ type Peer struct {
 	// NamesUnwatched says that the lack of a Name means nothing, as look-ups were not observed.
 	NamesUnwatched bool
 	Opener         Opener
+	// Local says that the peer is in the sender's own network namespace.
+	Local bool
 }
 
 func (p Peer) String() string {
+	if !p.Address.IsValid() {
+		return "many peers"
+	}
 	if p.Port == 0 {
 		return p.Address.String()
 	}
@@ -197,7 +203,12 @@ type Egress struct {
 func (Egress) Name() Name            { return NameEgress }
 func (d Egress) phrase(s Sum) string { return "sent " + Size(s.Bytes) + " to " + d.Peer.String() }
 func (d Egress) put(m pcommon.Map) {
-	m.PutStr(keyPeerAddress, d.Peer.Address.String())
+	if d.Peer.Address.IsValid() {
+		m.PutStr(keyPeerAddress, d.Peer.Address.String())
+	}
+	if d.Peer.Local {
+		m.PutBool(keyLocal, true)
+	}
 	putNonZero(m, keyPeerPort, int64(d.Peer.Port))
 	putText(m, keyTransport, d.Transport)
 	putText(m, keyPeerName, d.Peer.Name)

@@ -49,44 +49,51 @@ type Facts struct {
 	Judged     bool // an earlier processor has added its verdict
 }
 
-// ReadFacts fails for a record that cannot be placed on the boot clock.
+// ReadFacts fails for a record that cannot be placed on the boot clock, or whose numbers are not integers.
 func ReadFacts(name Name, m pcommon.Map) (Facts, error) {
 	f := Facts{Name: name, Uptime: -1, Sum: Sum{Count: 1}}
+	var mistyped string
+	integer := func(key string, value pcommon.Value) int64 {
+		if value.Type() != pcommon.ValueTypeInt {
+			mistyped = key
+		}
+		return value.Int()
+	}
 	for key, value := range m.All() {
 		switch key {
 		case keyUID:
 			f.UID = value.Str()
 		case keyUptime:
-			if value.Type() == pcommon.ValueTypeInt {
-				f.Uptime = time.Duration(value.Int())
-			}
+			f.Uptime = time.Duration(integer(key, value))
 		case keyPID:
-			f.Process.PID = value.Int()
+			f.Process.PID = integer(key, value)
 		case keyProcessKey:
 			f.Process.Key = value.Str()
 		case keyParentPID:
-			f.Process.ParentPID = value.Int()
+			f.Process.ParentPID = integer(key, value)
 		case keyExecutable:
 			f.Process.Executable = value.Str()
 		case keyUserID:
-			f.Process.UserID = value.Int()
+			f.Process.UserID = integer(key, value)
 		case keyCount:
-			f.Sum.Count = max(value.Int(), 1)
+			f.Sum.Count = max(integer(key, value), 1)
 		case keyBytes:
-			f.Sum.Bytes = max(value.Int(), 0)
+			f.Sum.Bytes = max(integer(key, value), 0)
 		case keyDuration:
-			f.Sum.Duration = time.Duration(max(value.Int(), 0))
+			f.Sum.Duration = time.Duration(max(integer(key, value), 0))
 		case keyModuleHash:
 			f.ModuleHash = value.Str()
 		case keyPeerAddress:
 			address, _ := netip.ParseAddr(value.Str()) // an invalid one is judged unknown
 			f.Peer.Address = address.Unmap().WithZone("")
 		case keyPeerPort:
-			f.Peer.Port = uint16(value.Int())
+			f.Peer.Port = uint16(integer(key, value))
 		case keyPeerName:
 			f.Peer.Name = value.Str()
 		case keyNamesUnwatched:
 			f.Peer.NamesUnwatched = value.Bool()
+		case keyLocal:
+			f.Peer.Local = value.Bool()
 		case keyOutbound:
 			f.Peer.Opener = OpenerPeer
 			if value.Bool() {
@@ -95,6 +102,9 @@ func ReadFacts(name Name, m pcommon.Map) (Facts, error) {
 		case keyBaselineStatus, keyBaselineRole, keyMaxContexts:
 			f.Judged = true
 		}
+	}
+	if mistyped != "" {
+		return f, fmt.Errorf("a %s record has a %s that is not an integer", name, mistyped)
 	}
 	if f.Uptime < 0 || f.Uptime > maxUptime {
 		return f, fmt.Errorf("a %s record has no valid %s", name, keyUptime)
@@ -138,7 +148,7 @@ const (
 	StatusLearned    BaselineStatus = "learned"    // seen during warm-up
 	StatusNew        BaselineStatus = "new"        // first seen after warm-up
 	StatusUnknown    BaselineStatus = "unknown"    // what it would be judged by is missing
-	StatusExempt     BaselineStatus = "exempt"     // loopback, or an answer to a client
+	StatusExempt     BaselineStatus = "exempt"     // local traffic, or an answer to a client
 )
 
 // Verdict is what the processor adds to a record before rules see it.

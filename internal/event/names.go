@@ -123,6 +123,7 @@ const (
 	keyTransport       = "network.transport"
 	keyPeerName        = "gpusec.network.peer.name"
 	keyNamesUnwatched  = "gpusec.network.names_unwatched"
+	keyLocal           = "gpusec.network.local"
 	keyOutbound        = "gpusec.network.outbound"
 	keySensorName      = "gpusec.sensor.name"
 	keySensorState     = "gpusec.sensor.state"

@@ -106,10 +106,10 @@ func (b *Baselines) judgeModule(base *baseline, declared *entry, facts *event.Fa
 func (b *Baselines) judgeEgress(base *baseline, declared *entry, facts *event.Facts) event.BaselineStatus {
 	peer := facts.Peer
 	switch {
+	case peer.Local, peer.Address.IsLoopback(), peer.Opener == event.OpenerPeer:
+		return event.StatusExempt
 	case !peer.Address.IsValid():
 		return event.StatusUnknown
-	case peer.Address.IsLoopback(), peer.Opener == event.OpenerPeer:
-		return event.StatusExempt
 	case declared.egress == nil:
 		return b.recall(base, facts, maphash.Comparable(b.seed, peer.Address.As16()))
 	}

@@ -17,8 +17,11 @@ type destination struct {
 	port    uint16
 }
 
-// A name's last label is not a number, which keeps a mistyped address from passing for a name.
-var hostName = regexp.MustCompile(`^([a-z0-9*_-]+\.)*[a-z][a-z0-9*-]*$`)
+var (
+	hostName = regexp.MustCompile(`^([a-z0-9*_-]+\.)*[a-z][a-z0-9*-]*$`)
+	// A mistyped address, such as 10.0.0.x, must not pass for a name.
+	almostAddress = regexp.MustCompile(`^[0-9]+(\.[0-9x*]+)+$`)
+)
 
 func parseDestinations(items []scalar) ([]destination, error) {
 	if items == nil {
@@ -35,12 +38,20 @@ func parseDestinations(items []scalar) ([]destination, error) {
 			}
 			host, d.port = before, uint16(number)
 		}
+		if host == "localhost" {
+			host = "127.0.0.1"
+		}
 		if address, err := netip.ParseAddr(host); err == nil {
 			address = address.Unmap()
 			d.network = netip.PrefixFrom(address, address.BitLen())
 		} else if network, err := netip.ParsePrefix(host); err == nil {
-			d.network = network
-		} else if host = strings.TrimSuffix(host, "."); hostName.MatchString(host) {
+			if network != network.Masked() {
+				return nil, item.Errorf("egress %q would allow all of %s: write that, or the address alone", item.Text, network.Masked())
+			}
+			if d.network = network; network.Addr().Is4In6() {
+				d.network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-96)
+			}
+		} else if host = strings.TrimSuffix(host, "."); hostName.MatchString(host) && !almostAddress.MatchString(host) {
 			d.name = newGlob(host)
 		} else {
 			return nil, item.Errorf("egress %q is not an address, a network or a host name, with an optional port", item.Text)

@@ -133,6 +133,9 @@ func parseEntry(w *workloadEntry) (*entry, error) {
 	if e.executable == nil && e.matchesWorkload(&event.Workload{}) {
 		return nil, w.Name.Errorf("workload %q needs a match: image, namespace, pod, container, slurm_account or executable", w.Name.Text)
 	}
+	if strings.Contains(w.Match.Image.Text, "@") {
+		return nil, w.Match.Image.Errorf("image %q: match by name and tag, as digests are not known", w.Match.Image.Text)
+	}
 	if !slices.Contains(roles, e.role) {
 		return nil, w.Role.Errorf("role %q is not one of inference, training, interactive", w.Role.Text)
 	}

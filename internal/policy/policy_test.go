@@ -27,7 +27,7 @@ var (
     match: {pod: "sealed-*"}
     egress: []
 host:
-  egress: ["172.16.0.0/12"]
+  egress: ["::ffff:172.16.0.0/108", localhost]
 `
 	llm = event.Workload{Key: "k", ImageName: "registry.example/llm", ImageTag: "2", Namespace: "prod"}
 )
@@ -82,7 +82,7 @@ func TestDeclaredBaselines(t *testing.T) {
 		{elsewhere, sending("203.0.113.7:443"), "learned"},
 		{event.Workload{Key: "k", PodName: "sealed-1"}, sending("10.1.2.3:22"), "undeclared"},
 		{event.Workload{}, sending("172.16.0.1:443"), "declared"},
-		{event.Workload{}, sending("10.1.2.3:22"), "undeclared"},
+		{event.Workload{}, sending("10.1.2.3:22", unwatched), "undeclared"},
 		{event.Workload{Key: "cgroup:7"}, sending("10.1.2.3:22"), "learned"}, // not known, so not the host
 	} {
 		verdict := NewBaselines(mustParse(t, sample), time.Minute).Judge(&event.Origin{Workload: test.workload}, &test.facts)
@@ -120,10 +120,13 @@ func TestABadPolicyNamesItsLineAndCause(t *testing.T) {
 		{digest, "9f2c", `line 7: module "sha256:9f2c" is not`},
 		{"10.0.0.0/8", "10.0.0.0/33", `line 9: egress "10.0.0.0/33" is not`},
 		{"10.0.0.0/8", "10.0.0.300", `line 9: egress "10.0.0.300" is not`},
+		{"10.0.0.0/8", "10.0.0.x", `line 9: egress "10.0.0.x" is not`},
+		{"10.0.0.0/8", "203.0.113.1/2", "would allow all of 192.0.0.0/2"},
+		{"llm:*", "llm@sha256:00", "line 3: image"},
 		{"10.0.0.0/8", "https://models.example", "line 9: egress"},
 		{":8443", ":99999", "line 9: egress \"192.0.2.1:99999\": the port"},
 		{`{pod: "sealed-*"}`, "{}", `line 10: workload "sealed" needs a match`},
-		{"egress: []", "egress: 10.0.0.0/8", "line 12: "},
+		{"egress: []", "egress: 10.0.0.0/8", "line 12: expected a list"},
 		{"egress: []", "egress: # none yet", "line 12: egress has no value"},
 		{"namespace: prod", `namespace: ""`, "line 3: namespace has no value"},
 		{"max_contexts: 1", "max_contexts: two", `line 6: max_contexts "two" is not a whole number`},

@@ -43,6 +43,7 @@ type core struct {
 
 	// mu is held while records are read and handled.
 	mu        sync.Mutex
+	scopeID   uint64
 	table     *table
 	handlers  [bpf.KIND_COUNT]func(raw []byte)
 	sessions  [bpf.SOURCE_COUNT]*Session
@@ -68,9 +69,12 @@ func coreFor(scope Scope) (*core, error) {
 }
 
 func (c *core) start() error {
-	scopeID, err := c.scope.cgroupID()
-	if err != nil {
+	var err error
+	if c.scopeID, err = c.scope.cgroupID(); err != nil {
 		return err
+	}
+	if _, err := os.ReadDir(c.scope.Root); err != nil {
+		return fmt.Errorf("root_path: %w", err)
 	}
 	if err := Preflight(); err != nil {
 		return err
@@ -91,7 +95,7 @@ func (c *core) start() error {
 		return err
 	}
 	c.tracker, err = c.load(bpf.LoadProcess,
-		Set(bpf.ProcessVarScope, scopeID), Set(bpf.ProcessVarAgentPid, uint32(os.Getpid())))
+		Set(bpf.ProcessVarScope, c.scopeID), Set(bpf.ProcessVarAgentPid, uint32(os.Getpid())))
 	if err != nil {
 		return fmt.Errorf("load the process tracker: %w", err)
 	}
@@ -106,6 +110,23 @@ func (c *core) start() error {
 	}
 	c.rings.follow(&c.mu)
 	return nil
+}
+
+// followScope returns the id of the scope's cgroup, and moves to it if it has been made anew, as
+// when its systemd unit restarts.
+func (c *core) followScope() (uint64, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	id, err := c.scope.cgroupID()
+	if err != nil || id == c.scopeID {
+		return id, err
+	}
+	if err := c.tracker.Variables[bpf.ProcessVarScope].Set(id); err != nil {
+		return 0, err
+	}
+	c.scopeID = id
+	c.rings.catchUp()
+	return id, c.takeInRunningProcesses()
 }
 
 func (c *core) takeInRunningProcesses() error {

@@ -13,7 +13,7 @@ import (
 // Object is a loaded BPF object and its attachments.
 type Object struct {
 	*ebpf.Collection
-	links []link.Link
+	links map[string]link.Link // by program
 }
 
 // Option changes an object before it is loaded.
@@ -51,7 +51,7 @@ func (c *core) load(read func() (*ebpf.CollectionSpec, error), options ...Option
 	if err != nil {
 		return nil, err
 	}
-	return &Object{Collection: collection}, nil
+	return &Object{Collection: collection, links: map[string]link.Link{}}, nil
 }
 
 // AttachTracepoint attaches a tp_btf program until the object is closed.
@@ -60,7 +60,8 @@ func (o *Object) AttachTracepoint(program string) error {
 	return o.keep(program, attached, err)
 }
 
-// AttachCgroup attaches a cgroup program, beside any others, until the object is closed.
+// AttachCgroup attaches a cgroup program, beside any others, until the object is closed or the
+// program is attached elsewhere.
 func (o *Object) AttachCgroup(program, dir string, point ebpf.AttachType) error {
 	attached, err := link.AttachCgroup(link.CgroupOptions{Path: dir, Attach: point, Program: o.Programs[program]})
 	return o.keep(program, attached, err)
@@ -70,7 +71,10 @@ func (o *Object) keep(program string, attached link.Link, err error) error {
 	if err != nil {
 		return fmt.Errorf("attach %s: %w", program, err)
 	}
-	o.links = append(o.links, attached)
+	if old := o.links[program]; old != nil {
+		_ = old.Close()
+	}
+	o.links[program] = attached
 	return nil
 }
 

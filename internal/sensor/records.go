@@ -10,6 +10,9 @@ import (
 
 const processRecordSize = int(unsafe.Sizeof(bpf.ProcessRecord{}))
 
+// CutArgument stands for arguments that did not fit in a record.
+const CutArgument = "…"
+
 // processTexts are the texts that follow a process record.
 type processTexts struct {
 	cgroup     string
@@ -33,12 +36,17 @@ func readTexts(record *bpf.ProcessRecord, raw []byte) processTexts {
 		rest = rest[n:]
 		return strings.Split(strings.TrimSuffix(text, "\x00"), "\x00")
 	}
-	return processTexts{
+	texts := processTexts{
 		cgroup:     joinLeafFirst(take(record.CgroupLen)),
 		executable: joinLeafFirst(take(record.ExecutableLen)),
 		cwd:        joinLeafFirst(take(record.CwdLen)),
 		args:       take(record.ArgsLen),
 	}
+	// Half an argument cannot be masked: a URL cut before its "@" has a password for a host.
+	if len(texts.args) > 0 && raw[len(raw)-1] != 0 {
+		texts.args[len(texts.args)-1] = CutArgument
+	}
+	return texts
 }
 
 func joinLeafFirst(names []string) string {

@@ -13,10 +13,7 @@ import (
 	"github.com/otelcol-gpusec/otelcol-gpusec/internal/sensor/bpf"
 )
 
-const (
-	lossCheckInterval = time.Second
-	heartbeatInterval = time.Minute
-)
+const checkInterval = time.Second
 
 // Sensor describes one sensor.
 type Sensor struct {
@@ -36,9 +33,13 @@ type Session struct {
 	closers []func()
 	lost    atomic.Int64
 
-	statusMu sync.Mutex
-	status   event.SensorStatus
-	statusAt time.Duration
+	scopeID    uint64
+	onNewScope func() error
+
+	statusMu  sync.Mutex
+	status    event.SensorStatus
+	statusAt  time.Duration
+	blindness string // why the sensor is off, whatever it says of itself
 }
 
 // Run starts a sensor. It fails only if no sensor can work in this scope.
@@ -56,13 +57,17 @@ func Run(scope Scope, sensor Sensor, emit func(event.Event) bool) (*Session, err
 	}
 	s := &Session{core: c, source: sensor.Source, emit: emit}
 	s.status = event.SensorStatus{Sensor: sensor.Name, Method: sensor.Method}
-	c.locked(func() { c.sessions[s.source] = s })
+	c.locked(func() { c.sessions[s.source], s.scopeID = s, c.scopeID })
 	if err := sensor.Start(s); err != nil {
 		s.unwind()
+		s.onNewScope = nil
 		s.SetState(event.SensorOff, err.Error())
 	}
 	c.types = nil
-	s.Every(lossCheckInterval, s.reportLosses)
+	s.Every(checkInterval, func() {
+		s.checkScope()
+		s.reportLosses()
+	})
 	return s, nil
 }
 
@@ -93,6 +98,9 @@ func (c *core) locked(f func()) {
 
 // Scope returns what the session watches.
 func (s *Session) Scope() Scope { return s.core.scope }
+
+// OnNewScope runs f when the scope's cgroup has been removed and made anew. Only Start may call it.
+func (s *Session) OnNewScope(f func() error) { s.onNewScope = f }
 
 // OnClose runs f when the session ends, in reverse order like defer. Only Start may call it.
 func (s *Session) OnClose(f func()) { s.closers = append(s.closers, f) }
@@ -180,44 +188,5 @@ func (s *Session) Identify(who bpf.Identity, at uint64) (event.Event, *Process) 
 func (s *Session) Emit(e event.Event) {
 	if !s.emit(e) {
 		s.Lose(1)
-	}
-}
-
-// Lose counts events that were dropped outside the kernel. Any goroutine may call it.
-func (s *Session) Lose(count int) { s.lost.Add(int64(count)) }
-
-// SetState emits a status if the state or its detail changed. Any goroutine may call it.
-func (s *Session) SetState(state event.SensorState, detail string) {
-	s.statusMu.Lock()
-	defer s.statusMu.Unlock()
-	if s.status.State != state || s.status.Detail != detail {
-		s.status.State, s.status.Detail = state, detail
-		s.emitStatus(0)
-	}
-}
-
-func (s *Session) reportLosses() {
-	lost := s.lost.Swap(0)
-	c := s.core
-	c.locked(func() {
-		lost += c.takeLosses(s.source)
-		// Lost process records blind every sensor, so somebody has to report them.
-		if c.sessions[bpf.SOURCE_PROCESS] == nil {
-			lost += c.takeLosses(bpf.SOURCE_PROCESS)
-		}
-	})
-	s.statusMu.Lock()
-	defer s.statusMu.Unlock()
-	if lost > 0 || Uptime()-s.statusAt >= heartbeatInterval {
-		s.emitStatus(lost)
-	}
-}
-
-func (s *Session) emitStatus(lost int64) {
-	status := s.status
-	status.Lost = lost
-	s.statusAt = Uptime()
-	if !s.emit(event.Event{Uptime: s.statusAt, Detail: status}) {
-		s.lost.Add(lost)
 	}
 }

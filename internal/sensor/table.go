@@ -96,6 +96,9 @@ func (t *table) identify(who bpf.Identity, at time.Duration) (event.Event, *Proc
 	if who.Cgroup != process.cgroup {
 		e.Workload = t.workloadOf(who.Cgroup)
 	}
+	if process.cgroup == 0 { // nothing else is known of it
+		process.Workload = e.Workload
+	}
 	return e, process
 }
 

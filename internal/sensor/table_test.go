@@ -23,7 +23,7 @@ func leafFirst(path string) string {
 }
 
 func encode(t testing.TB, record bpf.ProcessRecord, cgroup, executable string, args ...string) []byte {
-	cgroup, executable, arguments := leafFirst(cgroup), leafFirst(executable), strings.Join(args, "\x00")
+	cgroup, executable, arguments := leafFirst(cgroup), leafFirst(executable), strings.Join(append(args, ""), "\x00")
 	record.CgroupLen, record.ExecutableLen, record.ArgsLen = uint16(len(cgroup)), uint16(len(executable)), uint16(len(arguments))
 	raw, err := binary.Append(nil, binary.NativeEndian, record)
 	require.NoError(t, err)

@@ -80,6 +80,9 @@ func (t *totals) flush() {
 }
 
 func (t *totals) emit(key *bpf.TotalKey, total *bpf.Total) {
+	if key.Measure == bpf.MEASURE_ENTRIES {
+		return
+	}
 	last := max(total.First, total.Last)
 	e, process := t.session.Identify(key.Who, last)
 	e.Sum = event.Sum{Count: int64(total.Count), Bytes: int64(total.Bytes), Duration: time.Duration(last - total.First)}

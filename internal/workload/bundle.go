@@ -15,14 +15,16 @@ const maxConfigSize = 8 << 20
 // bundleDirs are where managers keep the bundles of running containers; %s is the id.
 var bundleDirs = []string{
 	"/run/containerd/io.containerd.runtime.v2.task/k8s.io/%s",
+	"/run/containerd/io.containerd.runtime.v2.task/moby/%s",
 	"/run/k3s/containerd/io.containerd.runtime.v2.task/k8s.io/%s",
 	"/run/containers/storage/overlay-containers/%s/userdata",
 }
 
 // bundle is the part of an OCI config.json that we keep. The rest includes secrets.
 type bundle struct {
-	Hooks       map[string][]hook `json:"hooks"` // by stage
-	Annotations map[string]string `json:"annotations"`
+	Hooks       map[string][]hook         `json:"hooks"` // by stage
+	Annotations map[string]string         `json:"annotations"`
+	Mounts      []struct{ Source string } `json:"mounts"`
 }
 
 type hook struct {
@@ -52,10 +54,20 @@ func readBundle(root, dir string) (bundle, bool) {
 	return readJSON[bundle](root, path.Join(dir, "config.json"))
 }
 
+// dockerDir allows for a moved data-root: Docker mounts /etc/hostname from the container's directory.
+func (b bundle) dockerDir(id string) string {
+	for _, mount := range b.Mounts {
+		if strings.HasSuffix(mount.Source, "/containers/"+id+"/hostname") {
+			return path.Dir(mount.Source)
+		}
+	}
+	return path.Join("/var/lib/docker/containers", id)
+}
+
 // describe names a container from the annotations of containerd or CRI-O, or from Docker's record.
 func describe(root, id string, b bundle) event.Workload {
 	a := b.Annotations
-	docker, _ := readJSON[dockerConfig](root, path.Join("/var/lib/docker/containers", id, "config.v2.json"))
+	docker, _ := readJSON[dockerConfig](root, path.Join(b.dockerDir(id), "config.v2.json"))
 	w := event.Workload{
 		Key:           id,
 		ContainerID:   id,

@@ -25,7 +25,7 @@ var (
 	podSegment = regexp.MustCompile(
 		`^(?:(?:kubelet-)?kubepods-(?:[a-z]+-)?)?pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?:$|\.slice)`)
 	slurmParent = regexp.MustCompile(`^uid_[0-9]+$|slurmstepd\.scope$`)
-	slurmJob    = regexp.MustCompile(`^(?:job_([0-9]+)|(s[0-9A-Z]{13}))$`)
+	slurmJob    = regexp.MustCompile(`^(?:job_([0-9]+)|(s[0-9A-Z]{13,14}))$`)
 	userSegment = regexp.MustCompile(`^user@[0-9]+\.service$`)
 )
 

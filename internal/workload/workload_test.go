@@ -51,7 +51,8 @@ func TestNamesOfRunningContainers(t *testing.T) {
 	r := hostWith(t, map[string]string{
 		"run/containerd/io.containerd.runtime.v2.task/k8s.io/" + idA + "/config.json": `{"annotations": {
 			"io.kubernetes.cri.sandbox-name": "llm-0", "io.kubernetes.cri.image-name": "registry.example:5000/llm:1@sha256:00"}}`,
-		"var/lib/docker/containers/" + idB + "/config.v2.json": `{"Name": "/notebook", "Config": {"Image": "registry.example:5000/lab"}}`,
+		"run/containerd/io.containerd.runtime.v2.task/moby/" + idB + "/config.json": `{"mounts": [{"source": "/big/containers/` + idB + `/hostname"}]}`,
+		"big/containers/" + idB + "/config.v2.json":                                 `{"Name": "/notebook", "Config": {"Image": "registry.example:5000/lab"}}`,
 	})
 	assert.Equal(t, &event.Workload{Key: idA, ContainerID: idA, PodUID: podUID, PodName: "llm-0", ImageName: "registry.example:5000/llm", ImageTag: "1"},
 		r.ForCgroup("/kubepods/pod"+podUID+"/"+idA))

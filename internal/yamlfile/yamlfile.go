@@ -25,6 +25,7 @@ const (
 
 var (
 	unknownKey = regexp.MustCompile(`field (\S+) not found in type \S+`)
+	wrongType  = regexp.MustCompile("cannot unmarshal !!\\w+ (`.*` )?into (.*)")
 	plainer    = strings.NewReplacer("yaml: ", "",
 		"character that cannot start any token", "a tab, or another character that YAML does not allow here")
 )
@@ -46,7 +47,7 @@ func Decode[T any](r io.Reader, needValues ...string) ([]*T, error) {
 		var document *T
 		err := decoder.Decode(&document)
 		if typeError, ok := errors.AsType[*yaml.TypeError](err); ok {
-			return nil, errors.New(unknownKey.ReplaceAllString(strings.Join(typeError.Errors, "; "), `unknown key "$1"`))
+			return nil, explain(typeError)
 		}
 		switch {
 		case errors.Is(err, io.EOF) && documents == nil:
@@ -59,6 +60,26 @@ func Decode[T any](r io.Reader, needValues ...string) ([]*T, error) {
 			documents = append(documents, document)
 		}
 	}
+}
+
+// explain puts the library's complaints in terms of the file, not of Go's types.
+func explain(err *yaml.TypeError) error {
+	var problems []string
+	for _, problem := range err.Errors {
+		if match := wrongType.FindStringSubmatch(problem); match != nil {
+			wanted := "keys with values"
+			if strings.HasPrefix(match[2], "[]") {
+				wanted = "a list, as in [a, b]"
+			} else if match[2] == "bool" {
+				wanted = "true or false"
+			} else if match[2] == "string" {
+				wanted = "text"
+			}
+			problem = strings.Replace(problem, match[0], "expected "+wanted, 1)
+		}
+		problems = append(problems, unknownKey.ReplaceAllString(problem, `unknown key "$1"`))
+	}
+	return errors.New(strings.Join(problems, "; "))
 }
 
 func refuseBlank(data []byte, keys []string) error {

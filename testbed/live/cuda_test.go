@@ -150,7 +150,7 @@ func TestAnImagesLibcudaIsProbedOnceAndLetGo(t *testing.T) {
 
 func TestAWorkloadOlderThanTheCollectorIsWatched(t *testing.T) {
 	s := newStage(t)
-	running := s.start(plain(initCuda, scene.Step{"serve", rig.ContainerAddress, "8001", "0"}, scene.Step{"serve", rig.ContainerAddress, "8002", "0"},
+	running := s.start(plain(initCuda, scene.Serve("8001", 1, 0), scene.Serve("8002", 1, 0),
 		scene.CopyToHost(3, 100), scene.Alloc(2, 4096), scene.Send("tcp", rig.Store, 5000)))
 	s.request("8001")
 	collector := s.collect(rig.CollectorOptions{})
@@ -179,7 +179,7 @@ func TestAFloodOfCallsIsDeliveredOrCounted(t *testing.T) {
 	s := newStage(t)
 	collector := s.collect(rig.CollectorOptions{})
 	// While the collector is stopped, the ring overflows.
-	running := s.start(plain(initCuda, scene.Step{"serve", rig.ContainerAddress, "8001", "0"}, scene.Call(calls, "cuCtxCreate_v2")))
+	running := s.start(plain(initCuda, scene.Serve("8001", 1, 0), scene.Call(calls, "cuCtxCreate_v2")))
 	require.NoError(t, collector.WaitFor(s.ctx, `sensor cuda +live`))
 	collector.Signal(syscall.SIGSTOP)
 	defer collector.Signal(syscall.SIGCONT)

@@ -50,7 +50,7 @@ func TestBadConfigurationNamesItsCause(t *testing.T) {
 		`processors: {gpucorrelation: {warmup: 0s}}`:                "warmup 0s must be at least 1s",
 		`processors: {gpucorrelation: {policy: /missing.yaml}}`:     "policy: open /missing.yaml: no such file",
 		`processors: {gpucorrelation: {policy: ` + badPolicy + `}}`: `policy.yaml: line 3: unknown key "macth"`,
-		`processors: {gpucorrelation: {rules: /missing}}`:           "rules in /missing",
+		`processors: {gpucorrelation: {rules: /missing}}`:           "rules: open /missing: no such file",
 		`connectors: {gpucorrelation: {window: 1m}}`:                "has invalid keys: window",
 		`exporters: {gputimeline: {min_severity: severe}}`:          `severity "severe" is not one of`,
 		`exporters: {gputimeline: {min_severity: 9}}`:               "min_severity must be one of",
@@ -80,6 +80,13 @@ func TestAScopeThatIsNoCgroupIsRefused(t *testing.T) {
 		require.Error(t, err)
 		assert.Equal(t, 1, strings.Count(string(output), cause), string(output))
 	}
+}
+
+func TestAMissingRootPathIsRefused(t *testing.T) {
+	output, err := unprivileged(t, nil, "otelcol-gpusec", localConfig(t),
+		"--config=yaml:{receivers: {gpuhost: {root_path: /missing}}, service: {pipelines: {logs: {receivers: [gpuhost]}}}}").CombinedOutput()
+	require.Error(t, err)
+	assert.Contains(t, string(output), "root_path: open /missing: no such file")
 }
 
 func TestWithoutPrivilegesItSaysWhatItNeeds(t *testing.T) {

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -58,12 +59,14 @@ func TestATenantsTextStaysTextAndItsSecretsStayOut(t *testing.T) {
 	thief.Files[name] = program
 	// The name is not UTF-8, so it cannot be written in the bundle's JSON.
 	thief.Args = append([]string{"/bin/sh", "-c",
-		`/bin/true --token=hunter2 -phunter2 hunter2 https://me:hunter2@hub.example/hunter2?k=hunter2; exec /app/*run "$@"`}, thief.Args...)
+		`/bin/true --token=hunter2 -phunter2 hunter2 https://me:hunter2@hub.example/hunter2?k=hunter2; ` +
+			`/bin/true $(printf %04070d 0) https://hunter2hunter2hunter2@cut.example; exec /app/*run "$@"`}, thief.Args...)
 	s.play(thief)
 	all := s.finish(collector)
 
 	assert.Equal(t, []string{"/app/\ufffd\x1b[2J\nrun"}, all.named("gpusec.detection").texts("process.executable.path"))
 	assert.Contains(t, all.texts("process.command_args"), `["/bin/true","--token=***","-p***","***","https://hub.example"]`)
+	assert.Contains(t, all.texts("process.command_args"), `["/bin/true","***","…"]`)
 	assert.NotContains(t, collector.Printed(), "\x1b")
 	assert.Contains(t, collector.Printed(), `llm\x1b]0;owned\a/server made 600`)
 	for _, file := range []string{"logs.jsonl", "traces.jsonl"} {
@@ -94,4 +97,18 @@ func TestOnlyTheScopeIsWatched(t *testing.T) {
 	assert.Empty(t, onHost[0].text("gpusec.workload.key"))
 	assert.Len(t, all.of(inside).named("gpusec.module.load"), 2)
 	assert.Len(t, all, len(all.of(inside))+len(onHost)+len(all.named("gpusec.sensor.status")))
+}
+
+func TestAScopeThatIsMadeAnewIsFollowed(t *testing.T) {
+	s := newStage(t)
+	collector := s.collect(rig.CollectorOptions{})
+	host := filepath.Join(s.Cgroup, "host")
+	require.NoError(t, errors.Join(os.Remove(host), os.Remove(s.Cgroup)))
+	require.NoError(t, collector.WaitFor(s.ctx, `(?s)(off +cgroup \S+ no such file.*){4}`))
+	require.NoError(t, os.MkdirAll(host, 0o755))
+	require.NoError(t, collector.WaitFor(s.ctx, `(?s)egress +off.*egress +live`))
+	c := s.play(plain(initCuda, scene.Alloc(3, 4096), scene.Send("tcp", rig.Store, 100)))[0]
+	own := s.finish(collector).of(c)
+	assert.Equal(t, 3, own.named("gpusec.memory.alloc").sum("gpusec.count"))
+	assert.Equal(t, 100, own.named("gpusec.network.egress").sum("gpusec.bytes"))
 }

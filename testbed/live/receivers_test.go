@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/component/componenttest"
@@ -133,4 +134,22 @@ func TestReceiverCountsWhatThePipelineRefuses(t *testing.T) {
 	defer s.startReceiver(factories["gpusec.network.egress"], refusing)()
 	s.play(plain(scene.Send("udp", rig.Store, 10)))
 	s.eventually("the loss is reported", func() bool { return received(sink).sum("gpusec.sensor.lost") == 1 })
+}
+
+func TestReceiverProbesTheHostsLibcudaFromTheStart(t *testing.T) {
+	s := newStage(t)
+	library, err := os.ReadFile(filepath.Join(bin, "testbed/libcuda.so.1"))
+	installed := filepath.Join(s.Dir, "usr/lib64/libcuda.so.1")
+	require.NoError(t, errors.Join(err, os.MkdirAll(filepath.Dir(installed), 0o755), os.WriteFile(installed, library, 0o755)))
+	sink := &consumertest.LogsSink{}
+	stop := s.startReceiver(factories["gpusec.module.load"], sink)
+	// Its calls begin at once, before a library found by its mapping could be probed.
+	c := rig.Container{
+		Args:   append([]string{"/usr/bin/env", "STANDIN_INIT_MS=0"}, scene.Args(initCuda, scene.CopyToHost(5, 1))...),
+		Mounts: []specs.Mount{{Destination: rig.LibcudaPath, Source: installed, Options: []string{"bind", "ro"}}},
+	}
+	s.play(c)
+	stop()
+	assert.Equal(t, []string{"live"}, received(sink).named("gpusec.sensor.status").texts("gpusec.sensor.state"))
+	assert.Equal(t, 5, received(sink).named("gpusec.memory.copy").sum("gpusec.count"))
 }

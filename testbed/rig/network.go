@@ -51,15 +51,10 @@ func (n *Network) build() error {
 	if err != nil {
 		return err
 	}
-	if err := within(n.inside, func() error { return configure(ContainerAddress+"/32", "2001:db8::2/64") }); err != nil {
-		return err
-	}
-	return n.Outside(func() error {
-		if err := configure(Store+"/32", Stranger+"/32", StrangerV6+"/64"); err != nil {
-			return err
-		}
-		return n.listen()
-	})
+	return errors.Join(
+		n.Inside(func() error { return errors.Join(configure(ContainerAddress+"/32", "2001:db8::2/64"), n.listen()) }),
+		n.Outside(func() error { return errors.Join(configure(Store+"/32", Stranger+"/32", StrangerV6+"/64"), n.listen()) }),
+	)
 }
 
 func configure(addresses ...string) error {
@@ -86,7 +81,7 @@ func configure(addresses ...string) error {
 		netlink.RouteAdd(&netlink.Route{LinkIndex: device.Attrs().Index, Dst: everywhere, Scope: netlink.SCOPE_LINK}))
 }
 
-// listen makes every peer take whatever it is sent.
+// listen makes every address in the namespace take whatever it is sent.
 func (n *Network) listen() error {
 	datagrams, err := net.ListenPacket("udp", ":"+strconv.Itoa(Port))
 	if err != nil {
@@ -117,6 +112,9 @@ func (n *Network) listen() error {
 
 // Outside runs f among the peers. Sockets that it opens stay there.
 func (n *Network) Outside(f func() error) error { return within(n.outside, f) }
+
+// Inside runs f among the containers.
+func (n *Network) Inside(f func() error) error { return within(n.inside, f) }
 
 func (n *Network) close() error {
 	var err error

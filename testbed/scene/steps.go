@@ -49,6 +49,11 @@ func Send(how, peer string, size int) Step {
 	return step("send %s %s %d %d", how, peer, rig.Port, size)
 }
 
+// Serve answers that many clients on a port, each with size bytes.
+func Serve(port string, clients, size int) Step {
+	return step("serve %s %s %d %d", rig.ContainerAddress, port, clients, size)
+}
+
 // Sleep pauses.
 func Sleep(milliseconds int) Step { return step("sleep %d", milliseconds) }
 

@@ -166,16 +166,29 @@ static void send_bytes(void)
 	finish(fd);
 }
 
-// serve ADDRESS PORT BYTES: answers one client.
+// scatter ADDRESS FIRST-PORT COUNT: one byte to each of that many UDP ports.
+static void scatter(void)
+{
+	struct addrinfo *peer = resolve(SOCK_DGRAM);
+	in_port_t *port = &((struct sockaddr_in *)peer->ai_addr)->sin_port;
+	int fd = socket(peer->ai_family, SOCK_DGRAM, 0);
+	for (long count = number(); count--; *port = htons(ntohs(*port) + 1))
+		if (sendto(fd, zeros, 1, 0, peer->ai_addr, peer->ai_addrlen) < 0)
+			err(1, "sendto");
+}
+
+// serve ADDRESS PORT CLIENTS BYTES
 static void serve(void)
 {
 	struct addrinfo *local = resolve(SOCK_STREAM);
 	int listener = socket(local->ai_family, SOCK_STREAM, 0), client;
-	if (bind(listener, local->ai_addr, local->ai_addrlen) || listen(listener, 1) ||
-	    (client = accept(listener, NULL, NULL)) < 0)
-		err(1, "serve");
-	write_zeros(client, number(), sizeof(zeros));
-	finish(client);
+	if (bind(listener, local->ai_addr, local->ai_addrlen) || listen(listener, 1))
+		err(1, "listen");
+	for (long clients = number(), size = number(); clients--; finish(client)) {
+		if ((client = accept(listener, NULL, NULL)) < 0)
+			err(1, "accept");
+		write_zeros(client, size, sizeof(zeros));
+	}
 }
 
 // The steps after this one run in a child.
@@ -201,15 +214,11 @@ static const struct {
 	const char *name;
 	void (*run)(void);
 } steps[] = {
-	{"init", init},
-	{"repeat", repeat},
-	{"prefetch", prefetch},
-	{"load", load},
-	{"send", send_bytes},
-	{"serve", serve},
-	{"fork", continue_in_child},
-	{"sleep", pause_for},
-	{"ignore-results", carry_on},
+	{"init", init},		{"repeat", repeat},
+	{"prefetch", prefetch}, {"load", load},
+	{"send", send_bytes},	{"serve", serve},
+	{"scatter", scatter},	{"fork", continue_in_child},
+	{"sleep", pause_for},	{"ignore-results", carry_on},
 };
 
 int main(int argc, char **argv)

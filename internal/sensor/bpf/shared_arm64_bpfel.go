@@ -84,6 +84,7 @@ const (
 	MEASURE_MIGRATE_TO_DEVICE Measure = 3
 	MEASURE_COPY_TO_HOST      Measure = 4
 	MEASURE_EGRESS            Measure = 5
+	MEASURE_ENTRIES           Measure = 6
 )
 
 type ModuleFileRecord struct {
@@ -143,15 +144,16 @@ type Total struct {
 }
 
 type TotalKey struct {
-	_         structs.HostLayout
-	Who       Identity
-	Measure   Measure
-	Opener    Opener
-	Peer      [16]uint8
-	Port      uint16
-	Protocol  uint8
-	SizeClass uint8
-	Zero      uint32
+	_          structs.HostLayout
+	Who        Identity
+	Measure    Measure
+	Opener     Opener
+	Peer       [16]uint8
+	Port       uint16
+	Protocol   uint8
+	SizeClass  uint8
+	StaysLocal bool
+	Zero       [3]uint8
 }
 
 // Names of all BPF objects in the ELF.

@@ -45,8 +45,10 @@ func start(s *sensor.Session, interval time.Duration) error {
 		e.Detail = event.ContextCreate{Device: int64(record.Device)}
 		s.Emit(e)
 	})
-	reportModules(s)
-	return followLibraries(s)
+	readers := newWorkers()
+	s.OnClose(readers.drain)
+	reportModules(s, readers)
+	return followLibraries(s, readers)
 }
 
 func identify(s *sensor.Session, header bpf.Header) event.Event {

@@ -3,6 +3,7 @@ package cuda
 import (
 	"errors"
 	"os"
+	"sync"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
@@ -15,10 +16,10 @@ import (
 // inodeID is the kernel's address of an inode. It is unique for as long as the file is held open.
 type inodeID uint64
 
-// inodeFinder names the inode that a uprobe on a file would bind to. Its answer comes back in a
-// global variable, so it is not safe for concurrent use.
+// inodeFinder names the inode that a uprobe on a file would bind to.
 type inodeFinder struct {
 	program *ebpf.Program
+	mu      sync.Mutex // the answer comes back in a global variable
 	answer  *ebpf.Variable
 }
 
@@ -41,6 +42,8 @@ func (f *inodeFinder) find(file *os.File) (inodeID, error) {
 	}
 	defer func() { _ = unix.Munmap(mapping) }()
 	address := uint64(uintptr(unsafe.Pointer(unsafe.SliceData(mapping))))
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	// The look-up fails when another of our threads is changing the address space.
 	for range 1000 {
 		found, err := f.program.Run(&ebpf.RunOptions{Context: address})

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"sync"
 	"time"
-
-	"github.com/cilium/ebpf/link"
 
 	"github.com/otelcol-gpusec/otelcol-gpusec/internal/event"
 	"github.com/otelcol-gpusec/otelcol-gpusec/internal/nvidia"
@@ -22,6 +22,8 @@ const (
 	// unusedFor is how long a library stays probed after its last user. Probes pin its mount.
 	unusedFor = 10 * time.Second
 
+	stuckAfter = 30 * time.Second
+
 	maxLibraries = 512
 	maxPerTenant = 16
 
@@ -29,29 +31,21 @@ const (
 	hostUser = ""
 )
 
-// library is one inode of libcuda.
-type library struct {
-	file    *os.File
-	info    fs.FileInfo // when the probes were placed
-	links   []link.Link
-	failure error // why it has no probes
-	tenant  string
-	users   map[string]bool // by process key
-	usedAt  time.Time
-}
-
 // libraries keeps every copy of libcuda that is in use probed, once.
 type libraries struct {
-	session *sensor.Session
-	probes  *probes
+	session  *sensor.Session
+	probes   *probes
+	inodes   *inodeFinder
+	scanners *workers
+	readers  *workers // the modules', whose hangs show in the same status
+	upkeep   sync.WaitGroup
 
-	mu      sync.Mutex
-	inodes  *inodeFinder
+	mu      sync.Mutex           // never held while a file is touched
 	byInode map[inodeID]*library // nil once closed
 }
 
-func followLibraries(s *sensor.Session) error {
-	l := &libraries{session: s, byInode: map[inodeID]*library{}}
+func followLibraries(s *sensor.Session, readers *workers) error {
+	l := &libraries{session: s, scanners: newWorkers(), readers: readers, byInode: map[inodeID]*library{}}
 	var err error
 	if l.probes, err = loadProbes(s); err != nil {
 		return err
@@ -65,10 +59,10 @@ func followLibraries(s *sensor.Session) error {
 	}
 	s.OnClose(l.close)
 
-	scanners := startWorkers(s, 2)
 	s.Handle(bpf.KIND_LIBRARY, func(raw []byte) {
 		e := identify(s, *sensor.As[bpf.Header](raw))
-		if !scanners.try(tenantOf(e.Process, e.Workload), func() { l.scan(e.Process, e.Workload, true) }) {
+		tenant := tenantOf(e.Process, e.Workload)
+		if !l.scanners.try(tenant, func() { l.scan(e.Process, tenant, true) }) {
 			s.Lose(1)
 		}
 	})
@@ -78,114 +72,110 @@ func followLibraries(s *sensor.Session) error {
 		return err
 	}
 
-	running := s.Running()
-	scanners.try(hostUser, func() {
-		for i := range running {
-			l.scan(running[i].Process, running[i].Workload, false)
-		}
-	})
 	l.sweep()
+	running := map[string][]event.Process{}
+	for _, process := range s.Running() {
+		tenant := tenantOf(process.Process, process.Workload)
+		running[tenant] = append(running[tenant], process.Process)
+	}
+	for tenant, processes := range running {
+		l.scanners.try(tenant, func() {
+			for _, process := range processes {
+				l.scan(process, tenant, false)
+			}
+		})
+	}
 	s.Every(sweepInterval, l.sweep)
 	return nil
 }
 
 // scan probes the libcuda that a process has mapped.
-func (l *libraries) scan(process event.Process, workload *event.Workload, anyName bool) {
-	tenant := tenantOf(process, workload)
+func (l *libraries) scan(process event.Process, tenant string, anyName bool) {
 	for _, mapping := range libraryCandidates(process.PID, anyName) {
+		// A file by another name is only a guess, and no loss if it cannot be read.
+		named := nvidia.IsLibcudaName(mapping.Pathname)
 		file, err := openMapped(process.PID, mapping)
+		if err == nil && !named && !isLibcuda(file) {
+			_ = file.Close()
+			continue
+		}
 		if err == nil {
-			l.use(file, process.Key, tenant, nvidia.IsLibcudaName(mapping.Pathname))
-		} else if !errors.Is(err, fs.ErrNotExist) && nvidia.IsLibcudaName(mapping.Pathname) {
+			err = l.use(file, process.Key, tenant)
+		}
+		if err != nil && named && !errors.Is(err, fs.ErrNotExist) {
 			l.session.Lose(1)
 		}
 	}
 }
 
-// use takes over the file. One that is not named libcuda is only a guess, and no loss if it is not.
-func (l *libraries) use(file *os.File, user, tenant string, named bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	lib, err := l.findOrAttach(file, tenant, named)
-	if lib == nil || lib.file != file {
+func isLibcuda(file *os.File) bool {
+	_, err := nvidia.ReadLibcuda(file, machine, func(string) bool { return false })
+	return err == nil
+}
+
+// use takes over the file.
+func (l *libraries) use(file *os.File, user, tenant string) error {
+	var lib *library
+	var kept bool
+	id, err := l.inodes.find(file)
+	if err == nil {
+		lib, kept, err = l.register(id, file, user, tenant)
+	}
+	if !kept {
 		_ = file.Close()
 	}
-	if err != nil && named {
-		l.session.Lose(1)
-	}
 	if lib != nil {
-		lib.users[user], lib.usedAt = true, time.Now()
-		l.setState()
+		l.refresh(lib)
 	}
+	return err
 }
 
-func (l *libraries) findOrAttach(file *os.File, tenant string, named bool) (*library, error) {
+// register keeps the file if it is the first of its inode.
+func (l *libraries) register(id inodeID, file *os.File, user, tenant string) (lib *library, kept bool, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.byInode == nil {
-		return nil, nil
+		return nil, false, nil
 	}
-	id, err := l.inodes.find(file)
-	if err != nil {
-		return nil, err
-	}
-	if lib := l.byInode[id]; lib != nil {
-		l.reattachIfRewritten(lib)
-		return lib, nil
-	}
-	owned := 0
-	for _, lib := range l.byInode {
-		if lib.tenant == tenant {
-			owned++
+	if lib = l.byInode[id]; lib == nil {
+		owned := 0
+		for _, other := range l.byInode {
+			if other.tenant == tenant {
+				owned++
+			}
 		}
+		if len(l.byInode) >= maxLibraries || owned >= maxPerTenant {
+			return nil, false, errors.New("too many copies of libcuda")
+		}
+		lib, kept = &library{file: file, tenant: tenant, users: map[string]time.Time{}}, true
+		l.byInode[id] = lib
 	}
-	if len(l.byInode) >= maxLibraries || owned >= maxPerTenant {
-		return nil, errors.New("too many copies of libcuda")
-	}
-	lib := &library{file: file, tenant: tenant, users: map[string]bool{}}
-	l.attach(lib)
-	// A named file is kept even without probes, so that it is read only once and shows in the status.
-	if lib.failure != nil && !named {
-		return nil, nil
-	}
-	l.byInode[id] = lib
-	return lib, nil
+	lib.usedAt = time.Now()
+	lib.users[user] = lib.usedAt
+	return lib, kept, nil
 }
 
-func (l *libraries) attach(lib *library) {
-	if lib.info, lib.failure = lib.file.Stat(); lib.failure == nil {
-		lib.links, lib.failure = l.probes.attach(lib.file)
-	}
-}
-
-// reattachIfRewritten guards against a library overwritten in place, whose old offsets would now
-// be in the middle of other instructions.
-func (l *libraries) reattachIfRewritten(lib *library) {
-	now, err := lib.file.Stat()
-	if err != nil || lib.info != nil && now.Size() == lib.info.Size() && now.ModTime().Equal(lib.info.ModTime()) {
-		return
-	}
-	detach(lib.links)
-	lib.links = nil
-	l.attach(lib)
+func (l *libraries) refresh(lib *library) {
+	lib.refresh(l.probes, func(err error) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		lib.probed, lib.failure = err == nil, err
+		l.setState()
+	})
 }
 
 // sweep keeps the host's libraries probed, and lets go of those that nobody uses.
 func (l *libraries) sweep() {
 	began := time.Now()
-	l.mu.Lock()
-	inUse := len(l.byInode) > 0
-	for _, lib := range l.byInode {
-		delete(lib.users, hostUser)
-	}
-	l.mu.Unlock()
-
 	root := l.session.Scope().Root
 	for _, path := range nvidia.HostLibcudas(root) {
+		// Where this fails, so does the scan of the library's first user, which reports it.
 		if file, err := safefile.OpenInRoot(root, path, maxLibrarySize); err == nil {
-			l.use(file, hostUser, hostUser, true)
+			_ = l.use(file, hostUser, hostUser)
 		}
 	}
-	running := map[string]bool{hostUser: true}
-	if inUse {
+	running := map[string]bool{}
+	if l.hasProcessUsers() {
 		for _, process := range l.session.Running() {
 			running[process.Key] = true
 		}
@@ -194,63 +184,69 @@ func (l *libraries) sweep() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for id, lib := range l.byInode {
-		l.reattachIfRewritten(lib)
-		if lib.usedAt.After(began) {
-			continue // its newest user may be missing from the list
-		}
-		for user := range lib.users {
-			if running[user] {
-				lib.usedAt = began
-			} else {
-				delete(lib.users, user)
-			}
+		// A user that came during this sweep, as the host does every time, is not in the list.
+		maps.DeleteFunc(lib.users, func(user string, since time.Time) bool { return since.Before(began) && !running[user] })
+		if len(lib.users) > 0 {
+			lib.usedAt = began
 		}
 		if time.Since(lib.usedAt) > unusedFor {
-			lib.close()
 			delete(l.byInode, id)
+			l.upkeep.Go(lib.close)
+		} else {
+			l.upkeep.Go(func() { l.refresh(lib) })
 		}
 	}
 	l.setState()
 }
 
-func (l *libraries) setState() {
-	var probed, failed int
-	var failure error
+func (l *libraries) hasProcessUsers() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for _, lib := range l.byInode {
-		if lib.failure == nil {
-			probed++
-		} else if !errors.Is(lib.failure, nvidia.ErrNotLibcuda) {
-			failed++
-			if failure == nil || lib.failure.Error() < failure.Error() {
-				failure = lib.failure // the same one each time, so that the status holds still
+		for user := range lib.users {
+			if user != hostUser {
+				return true
 			}
 		}
 	}
-	state, detail := event.SensorLive, "contexts, module loads and copies off the GPU"
-	if probed == 0 {
-		state, detail = event.SensorWaiting, "no libcuda is installed or in use; it is picked up when a process loads one"
+	return false
+}
+
+// setState is called with mu held.
+func (l *libraries) setState() {
+	if l.byInode == nil {
+		return
 	}
-	if failed > 0 {
-		if probed == 0 {
-			state, detail = event.SensorOff, "nothing is probed"
+	var probed bool
+	var failures []string
+	for _, lib := range l.byInode {
+		probed = probed || lib.probed
+		if lib.failure != nil && !errors.Is(lib.failure, nvidia.ErrNotLibcuda) {
+			failures = append(failures, lib.failure.Error())
 		}
-		detail += fmt.Sprintf("; copies of libcuda that could not be probed: %d (%v)", failed, failure)
+	}
+	state, detail := event.SensorWaiting, "no libcuda is installed or in use; it is picked up when a process loads one"
+	if probed {
+		state, detail = event.SensorLive, "contexts, module loads and copies off the GPU"
+	} else if len(failures) > 0 {
+		state, detail = event.SensorOff, "nothing is probed"
+	}
+	if len(failures) > 0 {
+		detail += fmt.Sprintf("; copies of libcuda that could not be probed: %d (%s)", len(failures), slices.Min(failures))
+	}
+	if stuck := max(l.scanners.stuck(stuckAfter), l.readers.stuck(stuckAfter)); stuck > 0 {
+		detail += fmt.Sprintf("; workloads unseen because reading their files hangs: %d", stuck)
 	}
 	l.session.SetState(state, detail)
 }
 
 func (l *libraries) close() {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	var done sync.WaitGroup
 	for _, lib := range l.byInode {
-		done.Go(lib.close)
+		l.upkeep.Go(lib.close)
 	}
-	done.Wait()
 	l.byInode = nil
-}
-
-func (lib *library) close() {
-	detach(lib.links)
-	_ = lib.file.Close()
+	l.mu.Unlock()
+	waitBriefly(&l.upkeep)
+	l.scanners.drain()
 }

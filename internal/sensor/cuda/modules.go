@@ -46,8 +46,8 @@ type modules struct {
 	readers *workers
 }
 
-func reportModules(s *sensor.Session) {
-	m := &modules{session: s, copies: cache.New[call, []byte](maxCallsInFlight, nil), readers: startWorkers(s, 2)}
+func reportModules(s *sensor.Session, readers *workers) {
+	m := &modules{session: s, copies: cache.New[call, []byte](maxCallsInFlight, nil), readers: readers}
 	s.Handle(bpf.KIND_MODULE_CHUNK, m.onChunk)
 	s.Handle(bpf.KIND_MODULE_IMAGE, m.onImage)
 	s.Handle(bpf.KIND_MODULE_FILE, m.onFile)

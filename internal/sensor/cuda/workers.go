@@ -6,67 +6,89 @@ import (
 	"time"
 
 	"github.com/otelcol-gpusec/otelcol-gpusec/internal/event"
-	"github.com/otelcol-gpusec/otelcol-gpusec/internal/sensor"
 )
 
 const (
-	queueSize = 4096
-	// tenantShare keeps one tenant from filling the queue.
-	tenantShare = 512
+	maxQueuedPerTenant = 1024
 	// stopTimeout bounds the wait for a job that a tenant's filesystem has made hang.
-	stopTimeout = 2 * time.Second
+	stopTimeout = 3 * time.Second
 )
 
-// workers keep slow reads of tenants' files and memory off the goroutine that drains the rings.
+// workers keep reads of tenants' files and memory off the goroutine that drains the rings. Each
+// tenant's jobs run in order on a goroutine of their own, so a filesystem that hangs holds up no other.
 type workers struct {
-	jobs   chan func()
+	running sync.WaitGroup
+
 	mu     sync.Mutex
-	queued map[string]int // by tenant
+	queues map[string]*queue // by tenant, while it has work
 }
 
-// startWorkers must be called before the handlers that use them are set, so that they stop later.
-func startWorkers(s *sensor.Session, count int) *workers {
-	w := &workers{jobs: make(chan func(), queueSize), queued: map[string]int{}}
-	var running sync.WaitGroup
-	for range count {
-		running.Go(func() {
-			for job := range w.jobs {
-				job()
-			}
-		})
-	}
-	s.OnClose(func() {
-		close(w.jobs)
-		done := make(chan struct{})
-		go func() {
-			running.Wait()
-			close(done)
-		}()
-		select {
-		case <-done:
-		case <-time.After(stopTimeout):
-		}
-	})
-	return w
+type queue struct {
+	jobs      []func()
+	busySince time.Time
 }
+
+func newWorkers() *workers { return &workers{queues: map[string]*queue{}} }
 
 // try reports whether there was room for the job.
 func (w *workers) try(tenant string, job func()) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.jobs) == queueSize || w.queued[tenant] == tenantShare {
+	q := w.queues[tenant]
+	if q == nil {
+		q = &queue{busySince: time.Now()}
+		w.queues[tenant] = q
+		w.running.Go(func() {
+			for job := w.next(tenant); job != nil; job = w.next(tenant) {
+				job()
+			}
+		})
+	}
+	if len(q.jobs) == maxQueuedPerTenant {
 		return false
 	}
-	w.queued[tenant]++
-	w.jobs <- func() {
-		job()
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if w.queued[tenant]--; w.queued[tenant] == 0 {
-			delete(w.queued, tenant)
+	q.jobs = append(q.jobs, job)
+	return true
+}
+
+func (w *workers) next(tenant string) func() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	q := w.queues[tenant]
+	if len(q.jobs) == 0 {
+		delete(w.queues, tenant)
+		return nil
+	}
+	job := q.jobs[0]
+	q.jobs, q.busySince = q.jobs[1:], time.Now()
+	return job
+}
+
+// stuck counts the tenants whose current job has taken longer than limit.
+func (w *workers) stuck(limit time.Duration) (count int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, q := range w.queues {
+		if time.Since(q.busySince) > limit {
+			count++
 		}
 	}
-	return true
+	return count
+}
+
+// drain waits for the jobs, but not for one that hangs. Nothing may call try meanwhile.
+func (w *workers) drain() { waitBriefly(&w.running) }
+
+func waitBriefly(group *sync.WaitGroup) {
+	done := make(chan struct{})
+	go func() {
+		group.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(stopTimeout):
+	}
 }
 
 // tenantOf names whose share a process uses: its workload's, or on the host its user's.

@@ -2,6 +2,7 @@
 package egress
 
 import (
+	"cmp"
 	"net/netip"
 	"os"
 	"time"
@@ -53,25 +54,34 @@ func start(s *sensor.Session, interval time.Duration) error {
 			return err
 		}
 	}
-	if err := object.AttachCgroup(bpf.EgressProgOnSocket, dir, ebpf.AttachCGroupInetSockCreate); err != nil {
+	attach := func() error {
+		return cmp.Or(
+			object.AttachCgroup(bpf.EgressProgOnSocket, dir, ebpf.AttachCGroupInetSockCreate),
+			object.AttachCgroup(bpf.EgressProgOnPacket, dir, ebpf.AttachCGroupInetEgress),
+		)
+	}
+	if err := attach(); err != nil {
 		return err
 	}
-	if err := object.AttachCgroup(bpf.EgressProgOnPacket, dir, ebpf.AttachCGroupInetEgress); err != nil {
-		return err
-	}
+	s.OnNewScope(attach)
 	s.SetState(event.SensorLive, detail)
 	return nil
 }
 
 func describe(key *bpf.TotalKey, process *sensor.Process) event.Detail {
-	// What the host's own services answer their clients has nothing to do with GPUs.
-	if key.Opener == bpf.OPENER_PEER && process.Workload == nil && !process.UsesGPU && process.Role != bpf.ROLE_HOOK {
+	// What the host's own services say to their clients, or to each other, has nothing to do with GPUs.
+	if (key.Opener == bpf.OPENER_PEER || key.StaysLocal) && process.Workload == nil && !process.UsesGPU && process.Role != bpf.ROLE_HOOK {
 		return nil
+	}
+	var address netip.Addr
+	if key.Peer != [16]byte{} {
+		address = netip.AddrFrom16(key.Peer).Unmap()
 	}
 	return event.Egress{
 		Transport: transports[key.Protocol],
 		Peer: event.Peer{
-			Address:        netip.AddrFrom16(key.Peer).Unmap(),
+			Address:        address,
+			Local:          key.StaysLocal,
 			Port:           key.Port,
 			Opener:         openers[key.Opener],
 			NamesUnwatched: true,

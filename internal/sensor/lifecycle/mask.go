@@ -4,6 +4,8 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/otelcol-gpusec/otelcol-gpusec/internal/sensor"
 )
 
 const (
@@ -23,8 +25,8 @@ var (
 func maskArgs(args []string, keepPaths bool) []string {
 	kept := make([]string, 0, min(len(args), maxArgs+1))
 	for i, arg := range args {
-		if i == maxArgs {
-			return append(kept, "…")
+		if i == maxArgs || arg == sensor.CutArgument && i == len(args)-1 {
+			return append(kept, sensor.CutArgument)
 		}
 		if i == 0 {
 			kept = append(kept, maskProgram(arg))
