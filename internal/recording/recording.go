@@ -2,7 +2,8 @@
 package recording
 
 import (
-	"encoding/json"
+	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -16,44 +17,75 @@ import (
 // MaxBatchSize is the largest batch that is read.
 const MaxBatchSize = 64 << 20
 
+var (
+	errNotJSON   = errors.New("is damaged, or the file is not the file exporter's uncompressed JSON")
+	errTruncated = errors.New("is cut short: the recording is truncated")
+)
+
 // Batches yields the recording's batches as it reads them, and stops after the first error.
 func Batches(r io.Reader) iter.Seq2[plog.Logs, error] {
 	return func(yield func(plog.Logs, error) bool) {
-		limited := &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop))}
-		decoder := json.NewDecoder(limited)
-		var raw json.RawMessage
-		for number := 1; ; number++ {
-			limited.N = MaxBatchSize
-			err := decoder.Decode(&raw)
-			if errors.Is(err, io.EOF) && limited.N > 0 {
-				return
-			}
-			var logs plog.Logs
-			if err == nil {
-				logs, err = (&plog.JSONUnmarshaler{}).UnmarshalLogs(raw)
-				if err != nil {
-					err = fmt.Errorf("batch %d is not OTLP JSON: %.100s", number, err.Error())
-				}
-			} else {
-				err = explain(err, number, limited.N == 0)
+		objects := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+		objects.Buffer(make([]byte, 1<<20), MaxBatchSize)
+		objects.Split((&splitter{}).split)
+		number := 1
+		for ; objects.Scan(); number++ {
+			logs, err := (&plog.JSONUnmarshaler{}).UnmarshalLogs(objects.Bytes())
+			if err != nil {
+				err = fmt.Errorf("batch %d is not OTLP JSON: %.100s", number, err.Error())
 			}
 			if !yield(logs, err) || err != nil {
 				return
 			}
 		}
+		switch err := objects.Err(); {
+		case errors.Is(err, bufio.ErrTooLong):
+			yield(plog.Logs{}, fmt.Errorf("batch %d is larger than the limit of 64 MiB", number))
+		case errors.Is(err, errNotJSON), errors.Is(err, errTruncated):
+			yield(plog.Logs{}, fmt.Errorf("batch %d %w", number, err))
+		case err != nil:
+			yield(plog.Logs{}, err)
+		}
 	}
 }
 
-func explain(err error, number int, atLimit bool) error {
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("batch %d is damaged, or the file is not the file exporter's JSON: %w", number, syntax)
+// splitter finds where each JSON object ends. encoding/json would take longer to do that than the
+// rest of a replay takes. It keeps its place between calls, so no byte is scanned twice.
+type splitter struct {
+	at, depth int
+	inString  bool
+}
+
+func (s *splitter) split(data []byte, atEOF bool) (advance int, object []byte, err error) {
+	start := len(data) - len(bytes.TrimLeft(data, " \t\r\n"))
+	if start == len(data) {
+		return start, nil, nil
 	}
-	switch {
-	case atLimit:
-		return fmt.Errorf("batch %d is larger than the limit of 64 MiB", number)
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		return fmt.Errorf("the recording is truncated: it ends in the middle of batch %d", number)
-	default:
-		return err
+	if data[start] != '{' {
+		return 0, nil, errNotJSON
 	}
+	at, depth, inString := s.at, s.depth, s.inString
+	for ; at < len(data); at++ {
+		switch c := data[at]; {
+		case c == '"':
+			inString = !inString
+		case inString && c == '\\':
+			at++
+		case inString && c == '\n': // a writer died here, and another appended
+			return 0, nil, errTruncated
+		case inString:
+		case c == '{':
+			depth++
+		case c == '}':
+			if depth--; depth == 0 {
+				*s = splitter{}
+				return at + 1, data[start : at+1], nil
+			}
+		}
+	}
+	*s = splitter{at, depth, inString}
+	if atEOF {
+		return 0, nil, errTruncated
+	}
+	return 0, nil, nil
 }

@@ -14,7 +14,7 @@ import (
 // OpenInRoot opens a regular file of at most maxSize bytes. Neither ".." nor a symlink leads
 // outside root, and a FIFO or device is refused without being opened.
 func OpenInRoot(root, path string, maxSize int64) (*os.File, error) {
-	dir, err := os.OpenFile(root, unix.O_PATH|unix.O_DIRECTORY, 0)
+	dir, err := Hold(root)
 	if err != nil {
 		return nil, err
 	}
@@ -33,12 +33,16 @@ func OpenInRoot(root, path string, maxSize int64) (*os.File, error) {
 
 // Open is OpenInRoot for a path that the kernel made, such as a link in /proc.
 func Open(path string, maxSize int64) (*os.File, error) {
-	handle, err := os.OpenFile(path, unix.O_PATH, 0)
+	handle, err := Hold(path)
 	if err != nil {
 		return nil, err
 	}
 	return reopen(handle, maxSize)
 }
+
+// Hold keeps a file within reach without opening it. Unlike an open file, the handle can be closed
+// while its filesystem hangs.
+func Hold(path string) (*os.File, error) { return os.OpenFile(path, unix.O_PATH, 0) }
 
 // Path names an open file, even one that is deleted or in another mount namespace.
 func Path(file *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(file.Fd())) }

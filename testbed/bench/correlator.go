@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"time"
@@ -66,16 +64,7 @@ func stream(workloads int) []event.Event {
 	return append(events, eventtest.InPod("thief").Steals(at)...)
 }
 
-func benchCorrelator(ctx context.Context, results map[string]result) error {
-	dir, err := os.MkdirTemp("", "gpusec-bench-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	policy := filepath.Join(dir, "policy.yaml")
-	if err := os.WriteFile(policy, []byte(eventtest.Policy), 0o600); err != nil {
-		return err
-	}
+func benchCorrelator(ctx context.Context, policy string, results map[string]result) error {
 	// With one processor, the garbage collector's work is timed too.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 
@@ -83,13 +72,13 @@ func benchCorrelator(ctx context.Context, results map[string]result) error {
 		events := stream(workloads)
 		var ours, stock []float64
 		for range rounds {
-			rate, detections, err := timeProcessor(ctx, gpucorrelationprocessor.NewFactory(), map[string]any{"policy": policy}, events)
-			if err != nil || detections != 1 {
-				return errors.Join(err, fmt.Errorf("the stream gave %d detections, not 1", detections))
+			rate, out, err := timeProcessor(ctx, gpucorrelationprocessor.NewFactory(), map[string]any{"policy": policy}, events)
+			if err != nil || out.detections != 1 {
+				return errors.Join(err, fmt.Errorf("the stream gave %d detections, not 1", out.detections))
 			}
-			stockRate, _, err := timeProcessor(ctx, filterprocessor.NewFactory(), map[string]any{"log_conditions": stepConditions}, events)
-			if err != nil {
-				return err
+			stockRate, out, err := timeProcessor(ctx, filterprocessor.NewFactory(), map[string]any{"log_conditions": stepConditions}, events)
+			if err != nil || out.records >= len(events) {
+				return errors.Join(err, errors.New("the filter matched nothing"))
 			}
 			ours, stock = append(ours, rate), append(stock, stockRate)
 		}
@@ -98,25 +87,29 @@ func benchCorrelator(ctx context.Context, results map[string]result) error {
 	return nil
 }
 
+// output is what a processor passed on.
+type output struct{ records, detections int }
+
 // timeProcessor times only the calls. Each batch is made just before its call, as in a collector.
-func timeProcessor(ctx context.Context, factory processor.Factory, settings map[string]any, events []event.Event) (rate float64, detections int, err error) {
+func timeProcessor(ctx context.Context, factory processor.Factory, settings map[string]any, events []event.Event) (rate float64, out output, err error) {
 	config := factory.CreateDefaultConfig()
 	if err := confmap.NewFromStringMap(settings).Unmarshal(config); err != nil {
-		return 0, 0, err
+		return 0, out, err
 	}
 	sink, err := consumer.NewLogs(func(_ context.Context, logs plog.Logs) error {
 		// Detections come in batches of their own.
 		if event.NameOf(logs.ResourceLogs().At(0).ScopeLogs().At(0).LogRecords().At(0)) == event.NameDetection {
-			detections += logs.LogRecordCount()
+			out.detections += logs.LogRecordCount()
 		}
+		out.records += logs.LogRecordCount()
 		return nil
 	})
 	if err != nil {
-		return 0, 0, err
+		return 0, out, err
 	}
 	timed, err := factory.CreateLogs(ctx, processortest.NewNopSettings(factory.Type()), config, sink)
 	if err != nil {
-		return 0, 0, err
+		return 0, out, err
 	}
 	runtime.GC()
 	var spent time.Duration
@@ -124,9 +117,9 @@ func timeProcessor(ctx context.Context, factory processor.Factory, settings map[
 		logs := eventtest.Logs(batch...)
 		start := time.Now()
 		if err := errors.Join(ctx.Err(), timed.ConsumeLogs(ctx, logs)); err != nil {
-			return 0, 0, err
+			return 0, out, err
 		}
 		spent += time.Since(start)
 	}
-	return float64(len(events)) / spent.Seconds(), detections, timed.Shutdown(ctx)
+	return float64(len(events)) / spent.Seconds(), out, timed.Shutdown(ctx)
 }

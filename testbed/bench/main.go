@@ -18,6 +18,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/otelcol-gpusec/otelcol-gpusec/internal/event/eventtest"
 	"github.com/otelcol-gpusec/otelcol-gpusec/testbed/rig"
 )
 
@@ -58,8 +59,17 @@ func main() {
 }
 
 func run(ctx context.Context, bin, out string) error {
+	dir, err := os.MkdirTemp("", "gpusec-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	policy := filepath.Join(dir, "policy.yaml")
+	if err := os.WriteFile(policy, []byte(eventtest.Policy), 0o600); err != nil {
+		return err
+	}
 	results := map[string]result{}
-	if err := benchCorrelator(ctx, results); err != nil {
+	if err := errors.Join(benchCorrelator(ctx, policy, results), benchReplay(ctx, bin, policy, results)); err != nil {
 		return err
 	}
 	if err := rig.Check(bin); err != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/otelcol-gpusec/otelcol-gpusec/internal/sensor/bpf"
 )
 
-// inodeID is the kernel's address of an inode. It is unique for as long as the file is held open.
+// inodeID is the kernel's address of an inode. It is unique for as long as the file is held.
 type inodeID uint64
 
 // inodeFinder names the inode that a uprobe on a file would bind to.

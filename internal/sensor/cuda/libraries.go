@@ -113,16 +113,20 @@ func isLibcuda(file *os.File) bool {
 	return err == nil
 }
 
-// use takes over the file.
+// use closes the file.
 func (l *libraries) use(file *os.File, user, tenant string) error {
-	var lib *library
-	var kept bool
+	defer file.Close()
 	id, err := l.inodes.find(file)
-	if err == nil {
-		lib, kept, err = l.register(id, file, user, tenant)
+	if err != nil {
+		return err
 	}
+	handle, err := safefile.Hold(safefile.Path(file))
+	if err != nil {
+		return err
+	}
+	lib, kept, err := l.register(id, handle, user, tenant)
 	if !kept {
-		_ = file.Close()
+		_ = handle.Close()
 	}
 	if lib != nil {
 		l.refresh(lib)
@@ -130,8 +134,8 @@ func (l *libraries) use(file *os.File, user, tenant string) error {
 	return err
 }
 
-// register keeps the file if it is the first of its inode.
-func (l *libraries) register(id inodeID, file *os.File, user, tenant string) (lib *library, kept bool, err error) {
+// register keeps the handle if it is the first of its inode.
+func (l *libraries) register(id inodeID, handle *os.File, user, tenant string) (lib *library, kept bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.byInode == nil {
@@ -147,7 +151,7 @@ func (l *libraries) register(id inodeID, file *os.File, user, tenant string) (li
 		if len(l.byInode) >= maxLibraries || owned >= maxPerTenant {
 			return nil, false, errors.New("too many copies of libcuda")
 		}
-		lib, kept = &library{file: file, tenant: tenant, users: map[string]time.Time{}}, true
+		lib, kept = &library{handle: handle, tenant: tenant, users: map[string]time.Time{}}, true
 		l.byInode[id] = lib
 	}
 	lib.usedAt = time.Now()

@@ -13,10 +13,10 @@ import (
 type library struct {
 	// io is held for all work on the file, which may hang with its filesystem. So it is only ever
 	// waited for on a goroutine that nothing else waits for.
-	io    sync.Mutex
-	file  *os.File    // nil once closed
-	info  fs.FileInfo // when the probes were placed
-	links []link.Link
+	io     sync.Mutex
+	handle *os.File    // nil once closed
+	info   fs.FileInfo // when the probes were placed
+	links  []link.Link
 
 	// These belong to libraries.mu.
 	tenant  string
@@ -33,17 +33,17 @@ func (lib *library) refresh(p *probes, done func(error)) {
 		return
 	}
 	defer lib.io.Unlock()
-	if lib.file == nil {
+	if lib.handle == nil {
 		return
 	}
-	info, err := lib.file.Stat()
+	info, err := lib.handle.Stat()
 	if lib.info != nil && (err != nil || info.Size() == lib.info.Size() && info.ModTime().Equal(lib.info.ModTime())) {
 		return
 	}
 	detach(lib.links)
 	lib.info, lib.links = info, nil
 	if err == nil {
-		lib.links, err = p.attach(lib.file)
+		lib.links, err = p.attach(lib.handle)
 	}
 	done(err)
 }
@@ -52,6 +52,6 @@ func (lib *library) close() {
 	lib.io.Lock()
 	defer lib.io.Unlock()
 	detach(lib.links)
-	_ = lib.file.Close()
-	lib.file = nil
+	_ = lib.handle.Close()
+	lib.handle = nil
 }

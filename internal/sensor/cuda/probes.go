@@ -71,7 +71,12 @@ func loadProbes(s *sensor.Session) (*probes, error) {
 }
 
 // attach probes every user of the file's inode.
-func (p *probes) attach(file *os.File) ([]link.Link, error) {
+func (p *probes) attach(handle *os.File) ([]link.Link, error) {
+	file, err := safefile.Open(safefile.Path(handle), maxLibrarySize)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
 	functions, err := nvidia.ReadLibcuda(file, machine, func(name string) bool { return programs[name] != "" })
 	if err != nil {
 		return nil, err
