@@ -68,11 +68,12 @@ func explain(err *yaml.TypeError) error {
 	for _, problem := range err.Errors {
 		if match := wrongType.FindStringSubmatch(problem); match != nil {
 			wanted := "keys with values"
-			if strings.HasPrefix(match[2], "[]") {
+			switch goType := match[2]; {
+			case strings.HasPrefix(goType, "[]"):
 				wanted = "a list, as in [a, b]"
-			} else if match[2] == "bool" {
+			case goType == "bool":
 				wanted = "true or false"
-			} else if match[2] == "string" {
+			case goType == "string":
 				wanted = "text"
 			}
 			problem = strings.Replace(problem, match[0], "expected "+wanted, 1)

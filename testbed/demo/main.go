@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"syscall"
 	"time"
 
@@ -20,6 +21,8 @@ import (
 )
 
 const timeLimit = 25 * time.Second
+
+var sensorIsOff = regexp.MustCompile(`(?m)^sensor \S+ +off `)
 
 // recorded is what a live run of the demo left, with the machine's identifiers replaced.
 //
@@ -85,8 +88,8 @@ func playLive(ctx context.Context, bin, out string) (err error) {
 	collector, err := r.StartCollector(limited, rig.CollectorOptions{Policy: scene.Policy(), OutDir: out, Echo: os.Stdout})
 	if ctx.Err() != nil {
 		return ctx.Err()
-	} else if err != nil {
-		return unavailable{errors.New("the collector could not start its sensors")}
+	} else if err != nil || sensorIsOff.MatchString(collector.Printed()) {
+		return unavailable{errors.New("the collector could not start all its sensors, as it says above")}
 	}
 
 	fmt.Println("\nStarting two containers: train-0 uploads checkpoints, and llm-0 imitates a model theft.")
